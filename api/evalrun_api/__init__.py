@@ -1,0 +1,1 @@
+"""The models that the runner and the operator share: spec, status, summary and pod reports."""

@@ -1,0 +1,18 @@
+"""The part of the spec that says where model-written code runs."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evalrun_api.base import Section
+
+
+class CodeExecution(Section):
+    """Where and within what limits model-written code runs."""
+
+    device: Literal["sandbox", "remote", "unconfined"] | None = None
+    """Default: remote when CODE_EVAL_DEVICE is LAMBDA, else sandbox. remote posts to CODE_EVAL_URL."""
+    timeout_seconds: float = Field(default=10, gt=0, le=3600)
+    """CPU time allowed for one program."""
+    memory_mb: int = Field(default=1024, ge=64)
+    """Memory allowed for one program, in MiB."""

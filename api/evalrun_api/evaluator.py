@@ -1,0 +1,155 @@
+"""The part of the spec that says what is asked and how it is scored."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evalrun_api.base import Name, Rule, Section, Text, Uri
+from evalrun_api.code_execution import CodeExecution
+from evalrun_api.model import Generation
+
+EvalTypeName = Literal[
+    "key1_text_score",
+    "key2_qa",
+    "key2_q_ma",
+    "key3_q_choices_a",
+    "key3_q_choices_as",
+    "key3_q_a_rejected",
+    "freeform",
+    "code",
+]
+Label = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+
+
+class Sample(Section):
+    """A seeded random subset of the rows, in proportion by group when groupBy is set."""
+
+    count: int = Field(ge=1)
+    """Rows to draw."""
+    seed: int = Field(default=0, ge=0)
+    """Seed of the draw."""
+
+
+class Dataset(Section):
+    """The rows to evaluate."""
+
+    uri: Uri
+    """A file, a prefix or a glob: s3://, hf://, https:// or a path."""
+    keys: dict[str, Name | list[Name]] = Field(default={}, max_length=32)
+    """Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list."""
+    limit: int | None = Field(default=None, ge=1)
+    """Use only the first rows."""
+    sample: Sample | None = None
+    """Use a random subset."""
+    format: Literal["jsonl", "json", "csv", "tsv", "parquet", "xlsx"] | None = None
+    """File format, where the name does not tell it."""
+    columns: list[Name] | None = Field(default=None, min_length=1, max_length=1024)
+    """Column names of a table without a header."""
+    encoding: Name | None = None
+    """Text encoding, where it is ambiguous."""
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    """Field delimiter of a CSV file, where it is ambiguous."""
+    sheet: Name | None = None
+    """Sheet of an xlsx file that has several."""
+    rows_path: Name | None = None
+    """Dotted path to the list of rows inside a JSON object."""
+    label_format: Literal["index0", "index1", "letter", "text"] | None = None
+    """How labels name a choice, where it is ambiguous: index from 0 or 1, letter, or the choice's text."""
+
+    rules = (
+        Rule(
+            "set limit or sample, not both",
+            "!has(self.limit) || !has(self.sample)",
+            lambda d: d.limit is None or d.sample is None,
+        ),
+    )
+
+
+class FewShot(Section):
+    """Solved examples that precede each question."""
+
+    uri: Uri
+    """The examples, read with the dataset's keys and settings."""
+    count: int = Field(ge=0, le=1000)
+    """How many of the first rows to show."""
+    match_on: Name | None = None
+    """A column: each row sees only examples that share its value."""
+    answer_template: Text | None = None
+    """Jinja for an example's answer. Default: its gold answer."""
+
+
+class Prompt(Section):
+    """How a row becomes a prompt."""
+
+    template: Text | None = None
+    """Sandboxed Jinja over the keys and the row's columns."""
+    system: Text | None = None
+    """System message; Jinja like template. Without a chat template it is the prompt's first paragraph."""
+    few_shot: FewShot | None = None
+    """Solved examples."""
+
+
+class OutputColumns(Section):
+    """Names of the columns that samples.jsonl adds to each row."""
+
+    score: Name = "eval_score"
+    """The first metric's score."""
+    pred: Name = "eval_pred"
+    """The answer that was read."""
+    valid: Name = "eval_valid"
+    """Whether the row was scored."""
+    error: Name = "eval_error"
+    """The error code, or empty."""
+    generated: Name = "generated_ans"
+    """The generated text."""
+
+
+class Evaluator(Section):
+    """One dataset, asked and scored in one way."""
+
+    label: Label
+    """Names the evaluator in results, status and Prometheus."""
+    eval_type: EvalTypeName
+    """The shape of a row."""
+    metrics: list[Name] = Field(default=[], max_length=16)
+    """Metric names, or package.module:function for a team's own. Default: the type's first."""
+    dataset: Dataset
+    """The rows."""
+    prompt: Prompt = Field(default_factory=Prompt)
+    """How a row becomes a prompt."""
+    generation: Generation = Field(default_factory=Generation)
+    """How text is generated."""
+    classes: list[Name] | None = Field(default=None, min_length=2, max_length=1000)
+    """Fixed choices for all rows, as in classification. BinaryF1Score takes the second as positive."""
+    answer_pattern: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
+    """Regular expression whose last match (its first group, if any) is a reply's answer."""
+    use_semantic_judge: bool = False
+    """Make semantic_judge the default metric of key2_qa."""
+    rubric: Text | None = None
+    """What rubric_judge grades by, for rows without a rubric of their own."""
+    code_execution: CodeExecution = Field(default_factory=CodeExecution)
+    """Where and within what limits model-written code runs."""
+    group_by: Name | None = None
+    """A column: scores are also given for each of its values."""
+    max_invalid: float = Field(default=0.02, ge=0, le=1)
+    """Share of invalid rows above which the run fails."""
+    output_columns: OutputColumns = Field(default_factory=OutputColumns)
+    """Other names for the columns that are added to the samples."""
+
+    rules = (
+        Rule(
+            "useSemanticJudge works only with evalType key2_qa",
+            "!self.useSemanticJudge || self.evalType == 'key2_qa'",
+            lambda e: not e.use_semantic_judge or e.eval_type == "key2_qa",
+        ),
+        Rule(
+            "classes works only with evalType key3_q_choices_a or key3_q_choices_as",
+            "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')",
+            lambda e: e.classes is None or e.eval_type.startswith("key3_q_choices_a"),
+        ),
+    )
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether a column holds the model's output, so that no model is called."""
+        return "prediction" in self.dataset.keys

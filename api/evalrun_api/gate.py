@@ -1,0 +1,55 @@
+"""The part of the spec that turns scores into a yes or no."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evalrun_api.base import Name, Rule, Section, Uri
+from evalrun_api.evaluator import Label
+
+
+class Baseline(Section):
+    """The result that maxDrop compares with."""
+
+    uri: Uri
+    """A summary.json, latest.json or passed.json."""
+
+
+class Gate(Section):
+    """A condition on one score."""
+
+    evaluator: Label
+    """Label of the evaluator."""
+    metric: Name
+    """Name of the metric."""
+    group: Name | None = None
+    """A value of the evaluator's groupBy column: the gate looks at that group alone."""
+    min: float | None = None
+    """Lowest value that passes."""
+    max: float | None = None
+    """Highest value that passes."""
+    max_drop: float | None = Field(default=None, ge=0)
+    """How much worse than the baseline the score may be, on paired rows."""
+    baseline: Baseline | None = None
+    """The result that maxDrop compares with."""
+    strict: bool = False
+    """The drop's whole 95% interval must lie within maxDrop."""
+    min_rows: int = Field(default=1, ge=1)
+    """With fewer scored rows (for maxDrop, pairs) the gate is inconclusive."""
+    on_inconclusive: Literal["block", "pass"] = "block"
+    """Whether an inconclusive gate blocks."""
+    advisory: bool = False
+    """Report the verdict and never block."""
+
+    rules = (
+        Rule(
+            "a gate needs min, max or maxDrop",
+            "has(self.min) || has(self.max) || has(self.maxDrop)",
+            lambda g: (g.min, g.max, g.max_drop) != (None, None, None),
+        ),
+        Rule(
+            "maxDrop and baseline need each other",
+            "has(self.maxDrop) == has(self.baseline)",
+            lambda g: (g.max_drop is None) == (g.baseline is None),
+        ),
+    )

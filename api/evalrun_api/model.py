@@ -1,0 +1,117 @@
+"""The part of the spec that names a model and says how it generates."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from evalrun_api.base import Name, Passthrough, Pem, Rule, SecretKeyRef, Section, Text, Uri
+
+EngineName = Literal["vllm", "torch", "openai"]
+
+
+class Generation(Section):
+    """How text is generated."""
+
+    max_tokens: int = Field(default=512, ge=1, le=1_000_000)
+    """Most new tokens in a reply, thinking included. A reply that reaches it counts as truncated."""
+    temperature: float = Field(default=0, ge=0, le=5)
+    """Sampling temperature; 0 is greedy."""
+    top_p: float = Field(default=1, gt=0, le=1)
+    """Nucleus sampling: the share of probability to draw from."""
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field(default=[], max_length=32)
+    """Texts that end a reply. They do not apply inside a model's thinking."""
+    samples: int = Field(default=1, ge=1, le=1024)
+    """Replies for each row."""
+    seed: int = Field(default=0, ge=0, le=2**31 - 1)
+    """Seed for sampling. Each row and sample draws from a stream of its own."""
+
+
+class Endpoint(Section):
+    """An OpenAI-compatible server."""
+
+    url: Annotated[Uri, Field(pattern=r"^https?://[^/@\s]+(/\S*)?$")]
+    """Base URL, usually ending in /v1; for Azure, in /openai/v1. It must hold no credentials."""
+    concurrency: int = Field(default=8, ge=1, le=4096)
+    """Requests in flight, for each shard."""
+    api_key_secret_ref: SecretKeyRef | None = None
+    """The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first."""
+    timeout_seconds: int = Field(default=600, ge=1, le=86400)
+    """Time allowed for one request."""
+    max_retries: int = Field(default=6, ge=0, le=100)
+    """Retries of a request after a server error, a timeout or a broken reply."""
+    headers: dict[str, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=32)
+    """Extra HTTP headers. For a secret value use headersFromEnv."""
+    headers_from_env: dict[str, Name] = Field(default={}, max_length=32)
+    """Extra HTTP headers, each mapped to the environment variable that holds its value."""
+    ca_bundle: Pem | None = None
+    """PEM certificates of a private CA to trust."""
+    token_budget: int | None = Field(default=None, ge=1)
+    """Prompt and output tokens that the execution may spend. Past it the run stops and keeps its work."""
+
+
+class Model(Section):
+    """A model and the engine that runs it."""
+
+    name: Uri
+    """Hub id, s3:// prefix, folder, or the endpoint's name for the model."""
+    display_name: Name | None = None
+    """Name shown in tables and Prometheus labels."""
+    revision: Name | None = None
+    """Hub branch, tag or commit. For an endpoint, any text that names the deployed version."""
+    engine: EngineName | None = None
+    """Default: openai with an endpoint, vllm with a GPU, else torch."""
+    endpoint: Endpoint | None = None
+    """The server that runs the model."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Precision. auto is float32 on a CPU and the checkpoint's own on a GPU."""
+    tokenizer: Uri | None = None
+    """Hub id, s3:// prefix or folder of a tokenizer, where it is not the model's own."""
+    chat_template: bool | None = None
+    """Whether prompts are chat turns. Default: true when the model has a template."""
+    chat_template_args: Passthrough = Field(default={})
+    """Variables for the chat template, such as enable_thinking."""
+    chat_template_uri: Uri | None = None
+    """A Jinja file that replaces the model's chat template."""
+    max_model_len: int | None = Field(default=None, ge=2)
+    """Context window in tokens. Default: the model's own."""
+    quantization: Name | None = None
+    """vLLM's quantization method, such as awq or fp8."""
+    engine_args: Passthrough = Field(default={})
+    """Arguments for the engine: vLLM's engine arguments, or extra fields of an endpoint's request body."""
+    trust_remote_code: bool = False
+    """Run Python code that comes with the model, and load pickled weights."""
+    token_secret_ref: SecretKeyRef | None = None
+    """Hub token for a gated or private model. Locally HF_TOKEN stands in."""
+    reuse: Literal["always", "execution"] | None = None
+    """Whether responses outlive the execution. Default: execution for an endpoint with no revision."""
+
+    rules = (
+        Rule(
+            "engine openai needs endpoint, and endpoint works only with engine openai",
+            "!has(self.engine) || (self.engine == 'openai') == has(self.endpoint)",
+            lambda m: m.engine is None or (m.engine == "openai") == (m.endpoint is not None),
+        ),
+        Rule(
+            "quantization needs engine vllm",
+            "!has(self.quantization) || (has(self.engine) && self.engine == 'vllm')",
+            lambda m: m.quantization is None or m.engine == "vllm",
+        ),
+        Rule(
+            "chatTemplateUri has no effect with chatTemplate: false; remove one of them",
+            "!has(self.chatTemplateUri) || !has(self.chatTemplate) || self.chatTemplate",
+            lambda m: m.chat_template_uri is None or m.chat_template is not False,
+        ),
+    )
+
+    @property
+    def shown_name(self) -> str:
+        return self.display_name or self.name
+
+
+class Judge(Model):
+    """The model that grades answers for the judge metrics."""
+
+    generation: Generation | None = None
+    """How the judge generates. Default: greedy, with up to 512 tokens."""
+    instructions: Text | None = None
+    """Text added to every prompt of the judge, such as house rules on units or rounding."""

@@ -1,0 +1,135 @@
+"""What a stage's pod tells the operator, and how the operator starts it.
+
+A pod has no Kubernetes token, so it reports through marked lines in its log, and a failure also
+through its termination message. The marker holds the execution id, which text from a dataset or a
+model cannot know. Reports come in checksummed parts because logs are stored in 16 KiB pieces.
+"""
+
+import contextlib
+import re
+import zlib
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from evalrun_api.base import Record
+from evalrun_api.model import EngineName
+from evalrun_api.summary import GateResult, RequestCounts
+
+StageName = Literal["prepare", "infer", "judge", "score"]
+
+EXIT_RETRY = 1
+EXIT_INVALID = 2
+EXIT_PERMANENT = 4
+EXIT_TERMINATED = 143
+
+MODEL_API_KEY = "OPENAI_API_KEY"
+MODEL_HUB_TOKEN = "HF_TOKEN"
+JUDGE_API_KEY = "EVALRUN_JUDGE_API_KEY"
+JUDGE_HUB_TOKEN = "EVALRUN_JUDGE_HF_TOKEN"
+
+MAX_DIGEST_SCORES = 1024
+_PART_CHARACTERS = 4000
+
+
+class Planned(Record):
+    """From prepare: which stages are needed."""
+
+    kind: Literal["planned"] = "planned"
+    requests: int
+    missing: int
+    """Requests with no stored response. With none, infer is not started."""
+    engine: EngineName | None
+    judge_engine: EngineName | None
+    """Null when no verdict is missing, so that judge is not started."""
+
+
+class Progress(Record):
+    """From one shard of infer, or from judge or score. `done` includes what an earlier pod stored."""
+
+    kind: Literal["progress"] = "progress"
+    done: int
+    total: int
+
+
+class Score(Record):
+    """One metric of one evaluator."""
+
+    evaluator: str
+    """Label of the evaluator."""
+    metric: str
+    """Name of the metric."""
+    value: float | None = None
+    """The score; absent when no row could be scored."""
+    low: float | None = None
+    """Lower bound of the 95% interval."""
+    high: float | None = None
+    """Upper bound of the 95% interval."""
+
+
+class RowCounts(Record):
+    """How far an evaluator's scores can be trusted."""
+
+    evaluator: str
+    """Label of the evaluator."""
+    rows: int
+    """Rows in all."""
+    valid: int
+    """Rows that were scored."""
+    truncated: int
+    """Rows with a reply that was cut off."""
+    unparsed: int
+    """Rows with a reply that held no readable answer."""
+
+
+class Digest(Record):
+    """From score: the part of the summary that goes into status."""
+
+    kind: Literal["digest"] = "digest"
+    results_uri: str
+    requests: RequestCounts
+    scores: list[Score]
+    scores_left_out: int = 0
+    """Scores past MAX_DIGEST_SCORES, found only in the summary."""
+    rows: list[RowCounts]
+    gates: list[GateResult]
+
+
+class Failed(Record):
+    """Why a stage failed. Its JSON is also the pod's termination message."""
+
+    kind: Literal["failed"] = "failed"
+    reason: str
+    """CamelCase, fit for a condition's reason."""
+    message: str
+
+
+Report = Planned | Progress | Digest | Failed
+_REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
+
+
+def stage_command(stage: StageName, manifest: str, execution_id: str, shards: int = 1) -> list[str]:
+    """`manifest` is the path of an EvalRun as JSON. A shard reads its index from JOB_COMPLETION_INDEX."""
+    return ["evalrun-stage", stage, manifest, execution_id, str(shards)]
+
+
+def encode(execution_id: str, report: Report) -> list[str]:
+    text = report.model_dump_json(ensure_ascii=True)
+    parts = [text[start : start + _PART_CHARACTERS] for start in range(0, len(text), _PART_CHARACTERS)]
+    marker = f"evalrun-report/1 {execution_id} {zlib.crc32(text.encode()):08x}"
+    return [f"{marker} {number}/{len(parts)} {part}|" for number, part in enumerate(parts, 1)]
+
+
+def decode(execution_id: str, lines: Iterable[str]) -> list[Report]:
+    """The whole reports in a log, oldest first. Other lines and torn reports are passed over."""
+    marked = re.compile(rf"evalrun-report/1 {re.escape(execution_id)} ([0-9a-f]{{8}}) (\d+)/(\d+) (.*)\|")
+    reports: list[Report] = []
+    text = ""
+    for match in filter(None, map(marked.search, lines)):
+        checksum, number, count, part = match.groups()
+        text = part if number == "1" else text + part
+        if number == count and zlib.crc32(text.encode()) == int(checksum, 16):
+            with contextlib.suppress(ValidationError):  # a kind that a later runner added
+                reports.append(_REPORT.validate_json(text))
+    return reports

@@ -1,0 +1,113 @@
+"""The EvalRun resource as a user writes it."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from evalrun_api.base import Name, Pem, Record, Rule, Section, Uri
+from evalrun_api.evaluator import Evaluator
+from evalrun_api.gate import Gate
+from evalrun_api.model import Judge, Model
+from evalrun_api.workload import NameRef, Pod, Resources, Stages
+
+DNS_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+
+
+class Output(Section):
+    """Where responses and results go."""
+
+    uri: Uri
+    """An s3:// prefix or a folder. Runs that share it share responses."""
+
+
+class Storage(Section):
+    """How to reach S3. Without it, the usual AWS variables and workload identity apply."""
+
+    endpoint_url: Uri | None = None
+    """URL of an S3-compatible server."""
+    region: Name | None = None
+    """Region of the buckets."""
+    secret_ref: NameRef | None = None
+    """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+    ca_bundle: Pem | None = None
+    """PEM certificates of a private CA to trust."""
+
+
+class EvalRunSpec(Section):
+    """One model, evaluated on one or more datasets."""
+
+    model: Model | None = None
+    """The model to evaluate. Not needed when every evaluator has a prediction column."""
+    judge: Judge | None = None
+    """The model that grades answers for the judge metrics."""
+    evaluators: list[Evaluator] = Field(
+        min_length=1,
+        max_length=256,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["label"]},
+    )
+    """What to ask and how to score it."""
+    gates: list[Gate] = Field(default=[], max_length=64)
+    """Conditions on the scores."""
+    output: Output
+    """Where responses and results go."""
+    storage: Storage = Field(default_factory=Storage)
+    """How to reach S3."""
+    shards: int = Field(default=1, ge=1, le=256)
+    """Infer pods that share the requests."""
+    resources: Resources = Field(default_factory=Resources)
+    """Resources of each infer pod. Tensor parallelism follows the GPU count."""
+    pod: Pod = Field(default_factory=Pod)
+    """Settings for the pods of every stage."""
+    stages: Stages = Field(default_factory=Stages)
+    """Settings for single stages."""
+    suspend: bool = False
+    """Remove the run's pods. It resumes from its stored responses when this is false again."""
+    rerun: str = Field(default="", max_length=253)
+    """Any new value asks for a new execution."""
+
+    rules = (
+        Rule(
+            "model is required unless every evaluator has dataset.keys.prediction",
+            "has(self.model) || self.evaluators.all(e, has(e.dataset.keys) && 'prediction' in e.dataset.keys)",
+            lambda s: s.model is not None or all(e.is_recorded for e in s.evaluators),
+        ),
+        Rule(
+            "gates[].evaluator must be the label of an evaluator",
+            "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))",
+            lambda s: {g.evaluator for g in s.gates} <= {e.label for e in s.evaluators},
+        ),
+    )
+
+    @field_validator("evaluators")
+    @classmethod
+    def _labels_differ(cls, evaluators: list[Evaluator]) -> list[Evaluator]:
+        labels = [evaluator.label for evaluator in evaluators]
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(f"the label {repeated[0]} is used twice; give each evaluator its own")
+        return evaluators
+
+    @property
+    def infer_resources(self) -> Resources:
+        return self.stages.infer.resources or self.resources
+
+    @property
+    def judge_resources(self) -> Resources:
+        return self.stages.judge.resources or Resources()
+
+
+class Metadata(Record):
+    """The fields of Kubernetes' metadata that a run's results depend on."""
+
+    name: Name = Field(pattern=DNS_NAME)
+    namespace: Name = Field(default="default", pattern=DNS_NAME)
+
+
+class EvalRun(Section):
+    """A whole manifest."""
+
+    model_config = ConfigDict(title="EvalRun")
+
+    api_version: Literal["evalrun.dev/v1alpha1"]
+    kind: Literal["EvalRun"]
+    metadata: Metadata
+    spec: EvalRunSpec

@@ -1,0 +1,97 @@
+"""summary.json: the result of one execution."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from evalrun_api.base import Record
+
+Verdict = Literal["passed", "failed", "inconclusive"]
+
+
+class Estimate(Record):
+    """A score and its 95% interval. A figure that does not exist is null."""
+
+    value: float | None
+    stderr: float | None
+    low: float | None
+    high: float | None
+
+
+class GroupResult(Record):
+    rows: int
+    metrics: dict[str, Estimate]
+
+
+class ConfusionMatrix(Record):
+    classes: list[str]
+    counts: list[list[int]]
+    """counts[gold][predicted]."""
+    unparsed: list[int]
+    """Rows of each gold class whose reply named no class."""
+
+
+class JudgeAgreement(Record):
+    """How a judge's verdicts match a column of people's labels."""
+
+    rows: int
+    agreement: Estimate
+    kappa: float | None
+
+
+class EvaluatorResult(Record):
+    eval_type: str
+    samples: str
+    rows: int
+    valid: int
+    truncated: int
+    unparsed: int
+    errors: dict[str, int]
+    """Invalid rows by error code."""
+    metrics: dict[str, Estimate]
+    notes: dict[str, int] = Field(default={})
+    """Valid rows by remarkable event, such as a program that ran out of time."""
+    groups: dict[str, GroupResult] | None = None
+    macro: dict[str, Estimate] | None = None
+    confusion_matrix: ConfusionMatrix | None = None
+    judge_agreement: dict[str, JudgeAgreement] | None = None
+
+
+class RequestCounts(Record):
+    total: int
+    computed: int
+    reused: int
+    failed: int = 0
+
+
+class TokenUse(Record):
+    """Tokens that the execution spent; reused responses cost none."""
+
+    prompt: int = 0
+    output: int = 0
+
+
+class GateResult(Record):
+    evaluator: str
+    metric: str
+    group: str | None = None
+    verdict: Verdict
+    blocking: bool
+    """Whether this verdict blocks the run."""
+    message: str
+
+
+class Summary(Record):
+    format_version: Literal[1] = 1
+    uri: str
+    provenance: dict[str, Any]
+    requests: RequestCounts
+    tokens: TokenUse
+    judge_requests: RequestCounts | None = None
+    judge_tokens: TokenUse | None = None
+    evaluators: dict[str, EvaluatorResult]
+    gates: list[GateResult]
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(gate.blocking for gate in self.gates)

@@ -1,0 +1,76 @@
+"""The part of the spec that shapes pods. Local runs ignore it."""
+
+from pydantic import Field
+
+from evalrun_api.base import Name, Passthrough, Section, Uri
+
+Quantities = dict[str, int | str]
+
+
+class Resources(Section):
+    """Compute resources of a container."""
+
+    requests: Quantities = Field(default={}, max_length=16)
+    """Requested amounts."""
+    limits: Quantities = Field(default={}, max_length=16)
+    """Limits, GPUs included."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(int(count) for name, count in self.limits.items() if name.endswith("/gpu"))
+
+
+class NameRef(Section):
+    """An object in the run's namespace."""
+
+    name: Name
+    """Its name."""
+
+
+class Pod(Section):
+    """Settings for the pods of every stage, as in a Kubernetes pod."""
+
+    env: list[Passthrough] = Field(default=[], max_length=128)
+    """Environment variables."""
+    volumes: list[Passthrough] = Field(default=[], max_length=32)
+    """Volumes, such as a model cache."""
+    volume_mounts: list[Passthrough] = Field(default=[], max_length=32)
+    """Where the volumes are mounted."""
+    service_account_name: Name | None = None
+    """Service account, for workload identity. Its Kubernetes token is not mounted."""
+    image_pull_secrets: list[NameRef] = Field(default=[], max_length=16)
+    """Secrets for pulling images."""
+    labels: dict[str, Name] = Field(default={}, max_length=64)
+    """Labels of the pods."""
+    annotations: dict[str, str] = Field(default={}, max_length=64)
+    """Annotations of the pods."""
+
+
+class Stage(Section):
+    """Image, resources and placement of one stage."""
+
+    image: Uri | None = None
+    """Replaces the operator's image for this stage."""
+    resources: Resources | None = None
+    """Resources of each pod."""
+    node_selector: dict[str, Name] = Field(default={}, max_length=64)
+    """Labels that a node must have."""
+    tolerations: list[Passthrough] = Field(default=[], max_length=32)
+    """Taints that the pods tolerate."""
+    affinity: Passthrough | None = None
+    """Affinity of the pods."""
+    runtime_class_name: Name | None = None
+    """Runtime class, such as gVisor's for the stage that runs code."""
+
+
+class Stages(Section):
+    """Settings for single stages."""
+
+    prepare: Stage = Field(default_factory=Stage)
+    """Checks the data and plans the requests."""
+    infer: Stage = Field(default_factory=Stage)
+    """Runs the model."""
+    judge: Stage = Field(default_factory=Stage)
+    """Runs the judge."""
+    score: Stage = Field(default_factory=Stage)
+    """Scores the responses and runs code."""

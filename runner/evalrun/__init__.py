@@ -1,0 +1,1 @@
+"""LLM evaluation: the stages, engines, metrics and command line."""

@@ -1,0 +1,61 @@
+"""The one interface to a model. An engine answers requests and knows nothing of eval types."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Protocol
+
+from evalrun.requests import Outcome, Request
+from evalrun_api.model import Model
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    """What the plan pinned, made local. Chat templates are already applied to the requests."""
+
+    model: Model
+    weights: str = ""
+    """Folder with the model's files; empty for an endpoint."""
+    tokenizer: str = ""
+    """Folder with the tokenizer's files; empty for an endpoint."""
+    dtype: str = "float32"
+    window: int | None = None
+    """Context window in tokens; None only for an endpoint."""
+    gpus: int = 0
+    api_key: str | None = field(default=None, repr=False)
+
+
+class Engine(Protocol):
+    """Requests go in at any time and come out in any order, each exactly once, under its key.
+
+    A problem with one request is its Failure. A problem with all of them is an EvalrunError.
+    """
+
+    computed_tokens: int
+    """Tokens that really went through the model so far, those served by a cache left out."""
+
+    def room(self) -> int:
+        """How many more requests it wants now; above zero whenever it is idle."""
+
+    def submit(self, requests: Sequence[tuple[str, Request]]) -> None:
+        """Queue requests. Those with a common prefix arrive next to each other."""
+
+    def step(self) -> list[tuple[str, Outcome]]:
+        """Work for a short while, and return what finished, which may be nothing."""
+
+    def close(self) -> None: ...
+
+
+def stream(engine: Engine, requests: Iterable[tuple[str, Request]]) -> Iterator[list[tuple[str, Outcome]]]:
+    """Keep the engine's queue full, and yield what each step finished."""
+    waiting = iter(requests)
+    pending = 0
+    while True:
+        if batch := list(islice(waiting, engine.room())):
+            engine.submit(batch)
+            pending += len(batch)
+        if not pending:
+            return
+        finished = engine.step()
+        pending -= len(finished)
+        yield finished

@@ -1,0 +1,77 @@
+"""What can be asked of a model, and what comes back. Metrics and engines meet only here."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class LikelihoodRequest:
+    """The log-probability of `continuation` after `context`, summed over the continuation's tokens."""
+
+    context: str
+    continuation: str
+    templated: bool = False
+    """A chat template wrote the context, special tokens included: the tokenizer must add none."""
+
+
+@dataclass(frozen=True, slots=True)
+class RollingRequest:
+    """The log-probability of every token of a text of any length."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class GenerationRequest:
+    prompt: str | list[Message]
+    """Messages go only to an endpoint, which applies its own chat template."""
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    stop: tuple[str, ...] = ()
+    seed: int = 0
+    sample: int = 0
+    templated: bool = False
+
+    def stream_seed(self) -> int:
+        """A seed of this request's own, so that a sample depends on neither its batch nor its shard."""
+        identity = json.dumps([self.prompt, self.seed, self.sample], sort_keys=True)
+        return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1
+
+
+@dataclass(frozen=True, slots=True)
+class Likelihood:
+    logprob: float
+    """Always finite: an engine reports anything else as a Failure."""
+    tokens: int
+    """Tokens that were scored."""
+    prompt_tokens: int = 0
+    """All tokens of the request, whether or not a cache served them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Generated:
+    text: str
+    """Without the stop text or end-of-turn token. Thinking in tags stays in it."""
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    reasoning: str = ""
+    """Thinking that an endpoint returned in a field of its own."""
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One request got no response. It makes its row invalid and is never stored as a response."""
+
+    code: str
+    message: str
+
+
+Request = LikelihoodRequest | RollingRequest | GenerationRequest
+Response = Likelihood | Generated
+Outcome = Response | Failure
