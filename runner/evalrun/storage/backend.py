@@ -1,0 +1,41 @@
+"""What every kind of storage offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalrun.errors import InvalidInput
+
+
+class NotFound(InvalidInput):
+    default_reason = "NotFound"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    uri: str
+    version: str
+    """Changes whenever the content may have."""
+
+
+class Backend(ABC):
+    @abstractmethod
+    def exists(self, uri: str) -> bool:
+        """Whether `uri` names one file."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Every file below `folder`, at any depth; none if there is no such folder."""
+
+    @abstractmethod
+    def local_copy(self, uri: str) -> AbstractContextManager[Path]: ...
+
+    def read(self, uri: str, length: int | None = None) -> bytes:
+        with self.local_copy(uri) as path, path.open("rb") as file:
+            return file.read(length)
+
+    def write(self, uri: str, content: bytes | Path) -> None:
+        """Readers see the whole content or none of it."""
+        raise InvalidInput(f"Cannot write to {uri}: output.uri must be an s3:// prefix or a folder.")

@@ -1,0 +1,128 @@
+"""Storage on S3 or a compatible server."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore import exceptions
+from botocore.config import Config
+
+from evalrun.errors import EvalrunError, InvalidInput, Unavailable
+from evalrun.storage import uris
+from evalrun.storage.backend import Backend, Entry, NotFound
+from evalrun_api import spec
+
+_REFUSED = {"AccessDenied", "403", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"}
+_CREDENTIALS = "storage.secretRef (locally, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)"
+
+
+class S3(Backend):
+    def __init__(self, settings: spec.Storage) -> None:
+        self._ca_file = None
+        if settings.ca_bundle:
+            self._ca_file = tempfile.NamedTemporaryFile(suffix=".pem", buffering=0)  # noqa: SIM115
+            self._ca_file.write(settings.ca_bundle.encode())
+        config = Config(
+            retries={"mode": "standard", "total_max_attempts": 5},
+            connect_timeout=10,
+            max_pool_connections=32,
+            # Several compatible servers refuse the newer checksums. Chunks carry their own.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        try:
+            self._client = boto3.Session().client(
+                "s3",
+                endpoint_url=settings.endpoint_url,
+                region_name=settings.region,
+                verify=self._ca_file.name if self._ca_file else None,
+                config=config,
+            )
+        except (ValueError, exceptions.BotoCoreError) as error:
+            raise InvalidInput(f"The S3 settings are wrong: {error}. Check spec.storage.") from error
+
+    def exists(self, uri: str) -> bool:
+        # Unlike HEAD, a listing says why it fails. A key sorts before all that it is a prefix of.
+        bucket, key = _split(uri)
+        with _explained(uri):
+            listing = self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        return not key.endswith("/") and any(found["Key"] == key for found in listing.get("Contents", []))
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        bucket, prefix = _split(uris.join(folder, ""))
+        with _explained(folder):
+            for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
+                for found in page.get("Contents", []):
+                    if not found["Key"].endswith("/"):
+                        version = f"{found['Size']}-{found['ETag']}".replace('"', "")
+                        yield Entry(f"s3://{bucket}/{found['Key']}", version)
+
+    @contextmanager
+    def local_copy(self, uri: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "object" + "".join(Path(uri).suffixes[-2:]))
+            self.download(uri, path)
+            yield path
+
+    def download(self, uri: str, path: Path) -> None:
+        with _explained(uri):
+            self._client.download_file(*_split(uri), str(path))
+
+    def version(self, uri: str) -> str:
+        bucket, key = _split(uri)
+        with _explained(uri):
+            head = self._client.head_object(Bucket=bucket, Key=key)
+        return f"{head['ContentLength']}-{head['ETag']}".replace('"', "")
+
+    def read(self, uri: str, length: int | None = None) -> bytes:
+        bucket, key = _split(uri)
+        with _explained(uri):
+            if length is None:
+                return self._client.get_object(Bucket=bucket, Key=key)["Body"].read()
+            return self._client.get_object(Bucket=bucket, Key=key, Range=f"bytes=0-{length - 1}")["Body"].read()
+
+    def write(self, uri: str, content: bytes | Path) -> None:
+        bucket, key = _split(uri)
+        with _explained(uri):
+            if isinstance(content, Path):
+                self._client.upload_file(str(content), bucket, key)
+            else:
+                self._client.put_object(Bucket=bucket, Key=key, Body=content)
+
+
+def _split(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+@contextmanager
+def _explained(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except exceptions.ClientError as error:
+        raise _refusal(uri, error.response.get("Error", {}).get("Code", "")) from error
+    except exceptions.NoCredentialsError as error:
+        raise InvalidInput(f"No credentials for {uri}. Set {_CREDENTIALS}.", "AccessDenied") from error
+    except exceptions.ParamValidationError as error:
+        raise InvalidInput(f"{uri} is not a valid S3 URI; write s3://bucket/key.") from error
+    except exceptions.SSLError as error:
+        message = f"The S3 server's certificate is not trusted ({uri}). Put its CA in storage.caBundle."
+        raise InvalidInput(message, "StorageUntrusted") from error
+    except (exceptions.BotoCoreError, Boto3Error) as error:
+        message = f"S3 did not serve {uri}: {error}. Check storage.endpointUrl."
+        raise Unavailable(message, "StorageUnavailable") from error
+
+
+def _refusal(uri: str, code: str) -> EvalrunError:
+    if code == "NoSuchBucket":
+        message = f"The bucket {_split(uri)[0]} does not exist ({uri}). Create it, or correct the URI."
+        return InvalidInput(message, "BucketNotFound")
+    if code in ("NoSuchKey", "404", "InvalidRange"):
+        return NotFound(f"There is no object {uri}.")
+    if code in _REFUSED:
+        message = f"S3 refused access to {uri} ({code}). Check {_CREDENTIALS}; s3:ListBucket is needed too."
+        return InvalidInput(message, "AccessDenied")
+    return Unavailable(f"S3 answered {code} for {uri}.", "StorageUnavailable")
