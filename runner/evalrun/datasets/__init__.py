@@ -1,0 +1,18 @@
+"""Rows from files as people save them. Nothing here knows of eval types."""
+
+from evalrun.datasets.columns import MissingColumn, lookup
+from evalrun.datasets.files import read_records
+from evalrun.datasets.labels import LabelReader, split_labels
+from evalrun.datasets.source import Record
+from evalrun.datasets.values import as_list, as_text
+
+__all__ = [
+    "LabelReader",
+    "MissingColumn",
+    "Record",
+    "as_list",
+    "as_text",
+    "lookup",
+    "read_records",
+    "split_labels",
+]

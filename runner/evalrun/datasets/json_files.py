@@ -1,0 +1,154 @@
+"""JSONL and JSON. People give either name to either form, so the first line decides."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from evalrun.datasets import limits
+from evalrun.datasets.columns import MissingColumn, lookup
+from evalrun.datasets.lines import read_lines
+from evalrun.datasets.source import Record, Source
+from evalrun.datasets.tables import names_found
+from evalrun.datasets.values import JSON, is_too_deep
+from evalrun.errors import InvalidInput
+
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def read_jsonl(source: Source) -> Iterator[Record]:
+    first = _first_lines(source)
+    is_document = bool(first) and (first[0][0] == "[" or first[0] == "{")
+    return _document_records(source) if is_document else _line_records(source)
+
+
+def read_json(source: Source) -> Iterator[Record]:
+    first = _first_lines(source)
+    is_row_a_line = len(first) == 2 and first[0][0] + first[0][-1] + first[1][0] == "{}{"
+    return _line_records(source) if is_row_a_line or not first else _document_records(source)
+
+
+def _first_lines(source: Source) -> list[str]:
+    """The start and the end of the first two lines that are not blank."""
+    found = []
+    with closing(read_lines(source, limits.JSON_DOCUMENT_SIZE)) as lines:
+        for line in filter(None, map(str.strip, lines)):
+            found.append(line[0] + line[1:][-1:])
+            if len(found) == 2:
+                break
+    return found
+
+
+def _line_records(source: Source) -> Iterator[Record]:
+    for number, line in enumerate(read_lines(source), 1):
+        # Files that were joined with cat keep their byte-order marks.
+        if text := line.lstrip("\ufeff").strip():
+            place = f"{source.name} line {number}"
+            if row := _as_row(_parse(source, text, number), place):
+                yield Record(place, row)
+
+
+def _document_records(source: Source) -> Iterator[Record]:
+    if source.path.stat().st_size > limits.JSON_DOCUMENT_SIZE:
+        raise InvalidInput(
+            f"{source.name} is larger than {limits.JSON_DOCUMENT_SIZE // limits.MIB} MiB, the limit for "
+            "one JSON document. Write it as JSONL, one row a line."
+        )
+    text = "".join(read_lines(source, limits.JSON_DOCUMENT_SIZE))
+    for number, value in enumerate(_rows(source, _parse(source, text, None)), 1):
+        place = f"{source.name} row {number}"
+        if len(text) > limits.ROW_SIZE and len(json.dumps(value, ensure_ascii=False)) > limits.ROW_SIZE:
+            raise limits.row_too_large(place)
+        if row := _as_row(value, place):
+            yield Record(place, row)
+
+
+def _rows(source: Source, document: Any) -> list[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if source.dataset.rows_path:
+        return _rows_at(source, document, source.dataset.rows_path)
+    lists = [key for key, value in document.items() if _is_list_of_objects(value)]
+    found = names_found(document, source.wanted)
+    inner = [key for key in lists if names_found(document[key][0], source.wanted) >= found]
+    if len(inner) > 1:
+        raise InvalidInput(
+            f"{source.name} holds several lists of rows: {', '.join(map(repr, inner))}. "
+            "Set dataset.rowsPath to one of them."
+        )
+    if inner and len(document) > 1:
+        source.warn(source.name, f"read the rows under {inner[0]!r} and nothing else (see dataset.rowsPath)")
+    return _rows_at(source, document, inner[0]) if inner else [document]
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _rows_at(source: Source, document: dict[str, Any], path: str) -> list[Any]:
+    try:
+        rows = lookup(document, path)
+    except MissingColumn as error:
+        raise InvalidInput(f"{source.name}: dataset.rowsPath leads nowhere: {error.message}") from None
+    if not isinstance(rows, list):
+        raise InvalidInput(f"{source.name}: dataset.rowsPath {path!r} must lead to a list of rows.")
+    return rows
+
+
+def _as_row(value: Any, place: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        shown = json.dumps(value, ensure_ascii=False)[:60]
+        raise InvalidInput(f'{place}: a row must be a JSON object, like {{"question": "..."}}, not {shown}')
+    return value
+
+
+def _parse(source: Source, text: str, line: int | None) -> Any:
+    """`line` is where the text stands, or None for a whole document."""
+    try:
+        value = JSON.decode(text)
+        if len(text) > 2 * limits.NESTING and isinstance(value, dict | list) and _nests_too_deep(text, value):
+            raise RecursionError
+    except (ValueError, RecursionError) as error:
+        raise _unreadable(source.name, line, error) from None
+    if "\\u" in text and _SURROGATE_ESCAPE.search(text):
+        return _mend_surrogates(source, value, _place(source.name, line))
+    return value
+
+
+def _nests_too_deep(text: str, value: Any) -> bool:
+    return text.count("{") + text.count("[") > limits.NESTING and is_too_deep(value)
+
+
+def _place(name: str, line: int | None) -> str:
+    return f"{name} line {line}" if line else name
+
+
+def _unreadable(name: str, line: int | None, error: Exception) -> InvalidInput:
+    if isinstance(error, RecursionError):
+        cause = f"lists and objects are nested deeper than the limit of {limits.NESTING}. Flatten them"
+    elif isinstance(error, json.JSONDecodeError):
+        form = (
+            "Each line must hold one JSON object" if line else "The file must hold one JSON list of objects"
+        )
+        near = error.doc[max(0, error.pos - 20) : error.pos + 20]
+        line = line or error.lineno
+        cause = f"not valid JSON at column {error.colno} ({error.msg}), near {near!r}. {form}"
+    elif "int_max_str_digits" in str(error):
+        cause = "a number has more than 4,300 digits. Put it in quotes"
+    else:
+        cause = str(error)
+    return InvalidInput(f"{_place(name, line)}: {cause}.")
+
+
+def _mend_surrogates(source: Source, value: Any, place: str) -> Any:
+    """Half an emoji, as a cut-off reply leaves it, is legal JSON that no tokenizer or UTF-8 file takes."""
+    if isinstance(value, list):
+        return [_mend_surrogates(source, item, place) for item in value]
+    if isinstance(value, dict):
+        return dict(_mend_surrogates(source, list(pair), place) for pair in value.items())
+    if isinstance(value, str) and _SURROGATE.search(value):
+        source.warn(place, "half of a surrogate pair was read as U+FFFD")
+        return _SURROGATE.sub("\ufffd", value)
+    return value

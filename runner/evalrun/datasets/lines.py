@@ -1,0 +1,64 @@
+"""The lines of a text file."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+from evalrun.datasets import limits
+from evalrun.datasets.source import Source
+from evalrun.errors import InvalidInput
+
+_SAMPLE_SIZE = 2**16
+_FIX = "Save it as UTF-8, or set dataset.encoding (such as cp1252, cp1251, gbk or shift_jis)."
+
+
+def open_text(source: Source) -> TextIO:
+    """Line ends stay as they are, and a byte-order mark is passed over."""
+    encoding = source.dataset.encoding or _encoding(source)
+    try:
+        file = source.path.open(encoding=encoding, newline="")
+    except LookupError:
+        raise InvalidInput(f"dataset.encoding {encoding!r} is not a known text encoding. {_FIX}") from None
+    return file
+
+
+def read_lines(source: Source, longest: int = 0) -> Iterator[str]:
+    longest = longest or limits.ROW_SIZE
+    with open_text(source) as file:
+        number = 1
+        try:
+            line = file.readline(longest + 1).removeprefix("\ufeff")
+            while line:
+                if len(line) > longest:
+                    raise limits.row_too_large(f"{source.name} line {number}")
+                yield line
+                line, number = file.readline(longest + 1), number + 1
+        except UnicodeError as error:
+            place = f"{source.name} line {number + _lines_before(error)}"
+            raise InvalidInput(f"{place} is not {file.encoding} text. {_FIX}") from None
+
+
+def _lines_before(error: UnicodeError) -> int:
+    """Text is decoded a block ahead of the line that is being read."""
+    return error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+
+
+def _encoding(source: Source) -> str:
+    import charset_normalizer
+
+    match = charset_normalizer.from_bytes(
+        _sample(source), cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InvalidInput(f"{source.name} is not UTF-8, UTF-16 or Windows-1252 text. {_FIX}")
+    if match.encoding == "cp1252":
+        source.warn(source.name, "read as Windows-1252; set dataset.encoding if it is something else")
+    return match.encoding
+
+
+def _sample(source: Source) -> bytes:
+    """The first block that says anything about the encoding, ending on a whole character."""
+    with source.path.open("rb") as file:
+        while block := file.read(_SAMPLE_SIZE):
+            if not block.isascii():
+                return block if b"\0" in block else block + file.readline(limits.ROW_SIZE)
+    return b""

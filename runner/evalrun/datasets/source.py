@@ -1,0 +1,42 @@
+"""What every format's reader takes and gives."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalrun_api.evaluator import Dataset
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One row. `columns` is strict JSON, and `place` reads like "data/x.csv line 7"."""
+
+    place: str
+    columns: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One unpacked file on this machine. `name` is what messages call it."""
+
+    name: str
+    path: Path
+    dataset: Dataset
+    wanted: Collection[str]
+    _warned: Counter[str] = field(default_factory=Counter)
+
+    def warn(self, where: str, what: str) -> None:
+        """Logs the first case of each kind at once; `warn_of_the_rest` counts the others."""
+        if not self._warned[what]:
+            logger.warning("%s: %s", where, what)
+        self._warned[what] += 1
+
+    def warn_of_the_rest(self) -> None:
+        for what, count in self._warned.items():
+            if count > 1:
+                logger.warning("%s, %d times in all: %s", self.name, count, what)
