@@ -68,7 +68,8 @@ class EvalRunSpec(Section):
     rules = (
         Rule(
             "model is required unless every evaluator has dataset.keys.prediction",
-            "has(self.model) || self.evaluators.all(e, has(e.dataset.keys) && 'prediction' in e.dataset.keys)",
+            # CEL has no type for keys, whose values are a string or a list: dyn() reaches it all the same.
+            "has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue())",
             lambda s: s.model is not None or all(e.is_recorded for e in s.evaluators),
         ),
         Rule(

@@ -1,6 +1,6 @@
 """The part of the spec that shapes pods. Local runs ignore it."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from evalrun_api.base import Name, Passthrough, Section, Uri
 
@@ -14,6 +14,14 @@ class Resources(Section):
     """Requested amounts."""
     limits: Quantities = Field(default={}, max_length=16)
     """Limits, GPUs included."""
+
+    @field_validator("limits")
+    @classmethod
+    def _gpus_are_whole(cls, limits: Quantities) -> Quantities:
+        for name, count in limits.items():
+            if name.endswith("/gpu") and not str(count).isdecimal():
+                raise ValueError(f"{name} must be a whole number")
+        return limits
 
     @property
     def gpus(self) -> int:

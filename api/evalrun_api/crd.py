@@ -1,0 +1,125 @@
+"""The CustomResourceDefinition, made from the models.
+
+The API server takes only structural schemas, so this rewrites pydantic's JSON Schema: no references,
+no unions of types, and each section's rules as CEL.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema
+
+from evalrun_api.base import GROUP, VERSION
+from evalrun_api.spec import EvalRunSpec
+from evalrun_api.status import EvalRunStatus
+
+Schema = dict[str, Any]
+
+KIND = "EvalRun"
+PLURAL = "evalruns"
+UNCHECKED = "x-kubernetes-preserve-unknown-fields"
+INT_OR_STRING = "x-kubernetes-int-or-string"
+
+_COLUMNS = [
+    {"name": "Model", "type": "string", "jsonPath": ".status.display.model"},
+    {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
+    {"name": "Progress", "type": "string", "jsonPath": ".status.display.progress"},
+    {"name": "Score", "type": "string", "jsonPath": ".status.display.score"},
+    {"name": "Ready", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].status'},
+    {"name": "Reason", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].reason'},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    {"name": "Results", "type": "string", "jsonPath": ".status.resultsUri", "priority": 1},
+]
+
+
+class _WithRules(GenerateJsonSchema):
+    def model_schema(self, schema: ModelSchema) -> Schema:
+        result = super().model_schema(schema)
+        if rules := getattr(schema["cls"], "rules", ()):
+            result["x-kubernetes-validations"] = [{"rule": r.cel, "message": r.message} for r in rules]
+        return result
+
+
+def structural_schema(model: type[BaseModel]) -> Schema:
+    schema = model.model_json_schema(schema_generator=_WithRules)
+    return _rewrite(schema, schema.pop("$defs", {}))
+
+
+def _rewrite(schema: Schema, definitions: Schema) -> Schema:
+    schema = _plain_keywords(_single_type(schema, definitions))
+    if "properties" in schema:
+        schema["properties"] = {name: _rewrite(s, definitions) for name, s in schema["properties"].items()}
+    for keyword in ("items", "additionalProperties"):
+        if keyword in schema:
+            schema[keyword] = _rewrite(schema[keyword], definitions)
+    return schema
+
+
+def _single_type(schema: Schema, definitions: Schema) -> Schema:
+    schema = dict(schema)
+    if reference := schema.pop("$ref", None):
+        return {**definitions[reference.rpartition("/")[2]], **schema}
+    options = [option for option in schema.pop("anyOf", []) if option.get("type") != "null"]
+    if len(options) == 1:
+        return _single_type(options[0] | schema, definitions)
+    if options:
+        is_quantity = {option.get("type") for option in options} == {"integer", "string"}
+        schema[INT_OR_STRING if is_quantity else UNCHECKED] = True
+    return schema
+
+
+def _plain_keywords(schema: Schema) -> Schema:
+    schema = {keyword: value for keyword, value in schema.items() if keyword != "title"}
+    if schema.get("default") in (None, [], {}):
+        schema.pop("default", None)
+    if isinstance(schema.get("additionalProperties"), bool) and schema.pop("additionalProperties"):
+        schema[UNCHECKED] = True
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if exclusive in schema:
+            schema |= {bound: schema[exclusive], exclusive: True}
+    return schema
+
+
+def _status_schema() -> Schema:
+    """GitOps tools take a resource without status for healthy, so it has one from the start."""
+    schema = structural_schema(EvalRunStatus)
+    for name, field in schema["properties"].items():
+        if name != "observedGeneration":
+            field.pop("default", None)
+    return schema | {"default": {"observedGeneration": -1}}
+
+
+def resource_schema() -> Schema:
+    return {
+        "description": "An evaluation of one language model on one or more datasets.",
+        "type": "object",
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": structural_schema(EvalRunSpec),
+            "status": _status_schema(),
+        },
+    }
+
+
+def custom_resource_definition() -> Schema:
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": _COLUMNS,
+        "schema": {"openAPIV3Schema": resource_schema()},
+    }
+    names = {"kind": KIND, "listKind": f"{KIND}List", "plural": PLURAL, "singular": KIND.lower()}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+    }

@@ -1,0 +1,109 @@
+"""An EvalRun's status. It is the operator's only record, so a restart loses nothing."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from evalrun_api.base import Record
+from evalrun_api.model import EngineName
+from evalrun_api.reports import RowCounts, Score, StageName
+from evalrun_api.summary import GateResult, RequestCounts
+
+Phase = Literal["Pending", "Preparing", "Inferring", "Scoring", "Succeeded", "Failed", "Suspended"]
+ConditionType = Literal["Ready", "Reconciling", "Stalled", "Complete", "GatesPassed"]
+Truth = Literal["True", "False", "Unknown"]
+
+
+class Condition(Record):
+    """One aspect of a run's state."""
+
+    type: str
+    """Ready, Reconciling, Stalled, Complete or GatesPassed."""
+    status: Truth
+    """Whether the condition holds."""
+    reason: str
+    """Why, in one CamelCase word."""
+    message: str
+    """Why, and what to do."""
+    observed_generation: int
+    """The generation of the spec that this describes."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When status last changed."""
+
+
+class StageProgress(Record):
+    """How far the current stage has come."""
+
+    done: int
+    """Requests answered, or rows scored."""
+    total: int
+    """Requests or rows in all."""
+
+
+class PlanStatus(Record):
+    """What prepare found."""
+
+    requests: int
+    """Requests in all."""
+    missing: int
+    """Requests that had no stored response."""
+    engine: EngineName | None = None
+    """The model's engine."""
+    judge_engine: EngineName | None = None
+    """The judge's engine, when verdicts are missing."""
+
+
+class Display(Record):
+    """Text for the columns of kubectl get."""
+
+    model: str | None = None
+    """The model's display name."""
+    progress: str | None = None
+    """Progress of the current stage, in percent."""
+    score: str | None = None
+    """The first score."""
+
+
+class EvalRunStatus(Record):
+    """What the operator last saw."""
+
+    observed_generation: int = -1
+    """The generation of the spec that this status describes."""
+    phase: Phase | None = None
+    """Where the run stands. The judge stage counts as Scoring."""
+    conditions: list[Condition] = Field(
+        default=[],
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Ready, Reconciling, Stalled, Complete and GatesPassed."""
+    execution_id: str | None = None
+    """A hash of the UID, rerun and the fields that affect results."""
+    stage: StageName | None = None
+    """The stage that runs now, or with which the run would go on."""
+    job: str | None = None
+    """Name of the latest Job."""
+    attempt: int = 0
+    """Times that the execution was tried again, after a failure or a lost report."""
+    lost_reports: int = 0
+    """Times that the current stage finished but its report could not be read."""
+    plan: PlanStatus | None = None
+    """What prepare found."""
+    progress: StageProgress | None = None
+    """How far the current stage has come."""
+    scores: list[Score] = Field(default=[])
+    """The scores, with their 95% intervals."""
+    scores_left_out: int = 0
+    """Scores that did not fit here, and are only in the summary."""
+    rows: list[RowCounts] = Field(default=[])
+    """Row counts of each evaluator."""
+    requests: RequestCounts | None = None
+    """Requests to the model: in all, computed, reused and failed."""
+    gates: list[GateResult] = Field(default=[])
+    """The verdict of each gate, in the order of the spec."""
+    results_uri: str | None = None
+    """Where the results are."""
+    display: Display | None = None
+    """Text for the columns of kubectl get."""
+
+    def condition(self, kind: ConditionType) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)

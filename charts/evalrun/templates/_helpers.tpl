@@ -1,0 +1,35 @@
+{{- define "evalrun.name" -}}
+{{ printf "%s-operator" (.Release.Name | trunc 54 | trimSuffix "-") }}
+{{- end }}
+
+{{- define "evalrun.selector" -}}
+app.kubernetes.io/name: evalrun-operator
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "evalrun.labels" -}}
+{{ include "evalrun.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "evalrun.tag" -}}
+{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* The operator's settings, as evalrun_operator/config.py reads them. */}}
+{{- define "evalrun.config" -}}
+{{- $image := printf "%s/runner:%s" .Values.image.registry (include "evalrun.tag" .) -}}
+port: {{ .Values.metrics.port }}
+runner:
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  {{- with .Values.runner }}
+  images:
+    slim: {{ .images.slim | default (printf "%s-slim" $image) | quote }}
+    cpu: {{ .images.cpu | default (printf "%s-cpu" $image) | quote }}
+    vllm: {{ .images.vllm | default $image | quote }}
+  imagePullSecrets: {{ .imagePullSecrets | default list | toJson }}
+  resources: {{ .resources | default dict | toJson }}
+  podSecurityContext: {{ .podSecurityContext | default dict | toJson }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,35 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "evalrun.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "evalrun.labels" . | nindent 4 }}
+---
+# The operator reads no Secret and no ConfigMap, and cannot change a run's spec.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "evalrun.name" . }}
+  labels: {{- include "evalrun.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [evalrun.dev], resources: [evalruns], verbs: [get, list, watch]}
+  - {apiGroups: [evalrun.dev], resources: [evalruns/status], verbs: [update]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "evalrun.name" . }}
+  labels: {{- include "evalrun.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "evalrun.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "evalrun.name" . }}
+    namespace: {{ .Release.Namespace }}

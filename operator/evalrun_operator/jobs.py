@@ -1,0 +1,94 @@
+"""The Job of a stage, with the ConfigMap that carries the manifest to its pods."""
+
+import json
+from dataclasses import dataclass
+
+from evalrun_api import reports
+from evalrun_api.reports import StageName
+from evalrun_api.status import EvalRunStatus
+from evalrun_operator import pods, runs
+from evalrun_operator.config import Runner
+from evalrun_operator.runs import Json, Run
+
+RETRIES = 3
+
+# The first rule that matches wins. Preemption uses up no retry, and a permanent error gets none.
+_FAILURE_RULES = [
+    {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+    *(
+        {
+            "action": action,
+            "onExitCodes": {"containerName": pods.CONTAINER, "operator": "In", "values": codes},
+        }
+        for action, codes in (
+            ("Ignore", [reports.EXIT_TERMINATED]),
+            ("FailJob", [reports.EXIT_INVALID, reports.EXIT_PERMANENT]),
+        )
+    ),
+]
+# These reach a Job only through its pod, so editing one stage's settings leaves the others running.
+_POD_FIELDS = {"pod", "stages", "resources", "shards", "suspend"}
+_MAX_NAME = runs.MAX_LABEL - len("-255")
+
+
+@dataclass(frozen=True)
+class StageJob:
+    name: str
+    job: Json
+    config_map: Json
+
+
+def stage_job(run: Run, stage: StageName, status: EvalRunStatus, runner: Runner) -> StageJob:
+    """A Job cannot be edited, so its name hashes all that it is made from."""
+    spec, execution_id = run.spec, str(status.execution_id)
+    pod = pods.pod_spec(spec, stage, execution_id, status.plan, runner)
+    settings = spec.model_dump(mode="json", exclude=_POD_FIELDS, exclude_defaults=True)
+    name = _name(run, stage, [pod, spec.pod.labels, spec.pod.annotations, settings, status.attempt])
+    pod["volumes"].append({"name": pods.MANIFEST_VOLUME, "configMap": {"name": name}})
+    metadata = _metadata(run, name, stage, execution_id)
+    pod_metadata = {
+        "labels": spec.pod.labels | metadata["labels"],
+        "annotations": spec.pod.annotations | metadata["annotations"],
+    }
+    job_spec = _job_spec({"metadata": pod_metadata, "spec": pod}, pods.shard_count(spec, stage))
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job_spec}
+    return StageJob(name, job, _config_map(run, metadata))
+
+
+def _name(run: Run, stage: StageName, sources: object) -> str:
+    suffix = f"-{stage}-{runs.short_hash(sources)}"
+    return run.key.name.replace(".", "-")[: _MAX_NAME - len(suffix)] + suffix
+
+
+def _metadata(run: Run, name: str, stage: StageName, execution_id: str) -> Json:
+    return {
+        "name": name,
+        "namespace": run.key.namespace,
+        "labels": {
+            "app.kubernetes.io/managed-by": "evalrun",
+            runs.RUN_LABEL: run.label,
+            runs.UID_LABEL: run.uid,
+            runs.STAGE_LABEL: stage,
+            runs.EXECUTION_LABEL: execution_id,
+        },
+        "annotations": {runs.NAME_ANNOTATION: run.key.name},
+        "ownerReferences": [run.reference | {"controller": True}],
+    }
+
+
+def _job_spec(template: Json, shards: int) -> Json:
+    return {
+        "completionMode": "Indexed",
+        "completions": shards,
+        "parallelism": shards,
+        "backoffLimitPerIndex": RETRIES,
+        "maxFailedIndexes": 0,
+        "podFailurePolicy": {"rules": _FAILURE_RULES},
+        "template": template,
+    }
+
+
+def _config_map(run: Run, metadata: Json) -> Json:
+    manifest = {field: run.body[field] for field in ("apiVersion", "kind", "spec")}
+    data = {pods.MANIFEST_FILE: json.dumps(manifest | {"metadata": run.key._asdict()}, ensure_ascii=False)}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "data": data}

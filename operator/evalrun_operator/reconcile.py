@@ -1,0 +1,144 @@
+"""The operator's one decision: from a run, what was observed and the time, to Jobs and status.
+
+It does no I/O. controller.py observes before it and acts after it.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pydantic import ValidationError
+
+from evalrun_api.execution import execution_id
+from evalrun_api.reports import StageName
+from evalrun_api.status import EvalRunStatus, Phase
+from evalrun_operator import conditions, diagnosis, jobs, stages
+from evalrun_operator.conditions import Standing
+from evalrun_operator.config import Runner
+from evalrun_operator.diagnosis import Problem
+from evalrun_operator.jobs import StageJob
+from evalrun_operator.observed import Observed, condition
+from evalrun_operator.runs import EXECUTION_LABEL, Json, Run
+
+REPORT_PATIENCE = timedelta(seconds=30)
+MAX_LOST_REPORTS = 2
+
+_WORKING: dict[StageName, Standing] = {
+    "prepare": Standing("Preparing", "Preparing", "Checking the data and planning the requests"),
+    "infer": Standing("Inferring", "Inferring", "Running the model"),
+    "judge": Standing("Scoring", "Judging", "Running the judge"),
+    "score": Standing("Scoring", "Scoring", "Scoring the responses"),
+}
+_PENDING = Standing("Pending", "Pending", "Waiting for the prepare pod to start")
+_SUSPENDED = Standing("Suspended", "Suspended", "Set spec.suspend to false to resume")
+
+
+@dataclass(frozen=True)
+class Decision:
+    status: EvalRunStatus
+    standing: Standing
+    create: StageJob | None
+    delete: list[str]
+
+
+@dataclass(frozen=True)
+class _Step:
+    status: EvalRunStatus
+    standing: Standing
+    create: StageJob | None = None
+
+
+def decide(run: Run, observed: Observed, runner: Runner, now: datetime) -> Decision:
+    try:
+        model = run.spec.model.shown_name if run.spec.model else None
+    except ValidationError as error:
+        model, step = None, _failed(EvalRunStatus(), diagnosis.invalid_spec(error))
+    else:
+        step = _next_step(run, _carried_over(run), observed, runner, now)
+    status = conditions.publish(run, step.status, step.standing, model, now)
+    delete = [job["metadata"]["name"] for job in observed.jobs if not _is_kept(job, status)]
+    return Decision(status, step.standing, step.create, delete)
+
+
+def _carried_over(run: Run) -> EvalRunStatus:
+    """What still holds of the recorded status under the present spec."""
+    status, execution = run.status, execution_id(run.uid, run.spec)
+    if status.execution_id != execution:
+        return EvalRunStatus(execution_id=execution, stage="prepare")
+    if status.phase == "Failed" and status.observed_generation != run.generation:
+        again = {"phase": None, "attempt": status.attempt + 1, "lost_reports": 0, "progress": None}
+        return status.model_copy(update=again)
+    return status
+
+
+def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runner, now: datetime) -> _Step:
+    if status.stage is None:
+        return _Step(status, conditions.finished(status))
+    if status.phase == "Failed" and (stalled := status.condition("Stalled")):
+        return _failed(status, Problem(stalled.reason, stalled.message))
+    if run.spec.suspend:
+        return _Step(status.model_copy(update={"job": None}), _SUSPENDED)
+    stage, wanted = status.stage, jobs.stage_job(run, status.stage, status, runner)
+    job = observed.job(wanted.name)
+    if job is None or wanted.name != status.job:
+        return _start(stage, status, wanted, observed)
+    if condition(job, "Failed"):
+        return _stage_failed(status, diagnosis.failure(stage, job, observed.pods))
+    if complete := condition(job, "Complete"):
+        if following := stages.after_success(status, observed.pods):
+            return _next_step(run, following, observed, runner, now)
+        if now - datetime.fromisoformat(complete["lastTransitionTime"]) > REPORT_PATIENCE:
+            return _report_lost(run, stage, status, observed, runner)
+    return _running(stage, status, observed)
+
+
+def _start(stage: StageName, status: EvalRunStatus, wanted: StageJob, observed: Observed) -> _Step:
+    status = stages.with_progress(status.model_copy(update={"job": wanted.name}), [])
+    standing = _PENDING if stage == "prepare" else _WORKING[stage]
+    if refusal := observed.refusal:
+        problem = diagnosis.refused(stage, refusal)
+        return (
+            _failed(status, problem) if refusal.permanent else _Step(status, _held(standing.phase, problem))
+        )
+    return _Step(status, standing, None if observed.job(wanted.name) else wanted)
+
+
+def _running(stage: StageName, status: EvalRunStatus, observed: Observed) -> _Step:
+    is_pending = stage == "prepare" and all(pod.phase == "Pending" for pod in observed.pods)
+    standing = _PENDING if is_pending else _WORKING[stage]
+    if problem := diagnosis.waiting(stage, observed):
+        standing = _held(standing.phase, problem)
+    return _Step(stages.with_progress(status, observed.pods), standing)
+
+
+def _report_lost(
+    run: Run, stage: StageName, status: EvalRunStatus, observed: Observed, runner: Runner
+) -> _Step:
+    """A finished stage that runs again only reprints its report."""
+    if status.lost_reports >= MAX_LOST_REPORTS:
+        return _failed(status, diagnosis.report_lost(stage, str(status.job)))
+    status = status.model_copy(
+        update={"attempt": status.attempt + 1, "lost_reports": status.lost_reports + 1}
+    )
+    return _start(stage, status, jobs.stage_job(run, stage, status, runner), observed)
+
+
+def _stage_failed(status: EvalRunStatus, problem: Problem) -> _Step:
+    """What score complains of, such as failed requests, is mended by the stages before it."""
+    if status.stage == "score" and problem.is_reported:
+        status = status.model_copy(update={"stage": "prepare"})
+    return _failed(status, problem)
+
+
+def _failed(status: EvalRunStatus, problem: Problem) -> _Step:
+    return _Step(status, _held("Failed", problem))
+
+
+def _held(phase: Phase, problem: Problem) -> Standing:
+    return Standing(phase, problem.reason, problem.message, is_trouble=True)
+
+
+def _is_kept(job: Json, status: EvalRunStatus) -> bool:
+    """The execution's finished Jobs stay, for their logs."""
+    if job["metadata"]["labels"].get(EXECUTION_LABEL) != status.execution_id:
+        return False
+    return job["metadata"]["name"] == status.job or condition(job, "Complete") is not None

@@ -1,0 +1,49 @@
+"""kopf's part: it watches runs, Jobs and pods, and names the run that each change concerns.
+
+Only event handlers are used. kopf's other kinds add finalizers or annotations to a run.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import kopf
+
+from evalrun_api.base import GROUP, VERSION
+from evalrun_api.crd import PLURAL
+from evalrun_operator.runs import NAME_ANNOTATION, UID_LABEL, RunKey
+
+_CHILDREN = (("batch", "v1", "jobs"), ("", "v1", "pods"))
+
+
+async def watch(changed: Callable[[RunKey], None], ready: asyncio.Event) -> None:
+    """Returns on SIGTERM or SIGINT."""
+
+    async def run_changed(body: kopf.Body, **_: Any) -> None:
+        changed(RunKey.of(dict(body)))
+
+    async def child_changed(body: kopf.Body, **_: Any) -> None:
+        if name := body.metadata.annotations.get(NAME_ANNOTATION):
+            changed(RunKey(body.metadata["namespace"], name))
+
+    registry = kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_via_client)
+    kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)(run_changed)
+    for resource in _CHILDREN:
+        kopf.on.event(*resource, id=resource[-1], registry=registry)(child_changed)
+    await kopf.operator(
+        registry=registry, settings=_settings(), clusterwide=True, standalone=True, ready_flag=ready
+    )
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    # A watch can stay open and deliver nothing, so each is opened anew within half a minute.
+    settings.watching.server_timeout = 20
+    settings.watching.client_timeout = 25
+    settings.watching.chunk_size = 200
+    for resource in _CHILDREN:
+        settings.watching.label_selectors[resource] = UID_LABEL
+    return settings

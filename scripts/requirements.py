@@ -1,0 +1,14 @@
+"""requirements.py PART: prints what one image needs, so that a change of source reinstalls nothing."""
+
+import sys
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
+base, extras = project["dependencies"], project["optional-dependencies"]
+parts = {
+    "runner": base,
+    "torch": extras["torch"],
+    "operator": [*extras["operator"], *(line for line in base if line.startswith("pydantic"))],
+}
+print(*parts[sys.argv[1]], sep="\n")
