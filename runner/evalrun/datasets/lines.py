@@ -1,12 +1,18 @@
 """The lines of a text file."""
 
-from collections.abc import Iterator
+import codecs
+import math
+from collections.abc import Generator
 from typing import TextIO
+
+import charset_normalizer
 
 from evalrun.datasets import limits
 from evalrun.datasets.source import Source
 from evalrun.errors import InvalidInput
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MOST_CHAOS = 0.5
 _SAMPLE_SIZE = 2**16
 _FIX = "Save it as UTF-8, or set dataset.encoding (such as cp1252, cp1251, gbk or shift_jis)."
 
@@ -21,7 +27,7 @@ def open_text(source: Source) -> TextIO:
     return file
 
 
-def read_lines(source: Source, longest: int = 0) -> Iterator[str]:
+def read_lines(source: Source, longest: int = 0) -> Generator[str, None, None]:
     longest = longest or limits.ROW_SIZE
     with open_text(source) as file:
         number = 1
@@ -43,11 +49,12 @@ def _lines_before(error: UnicodeError) -> int:
 
 
 def _encoding(source: Source) -> str:
-    import charset_normalizer
-
-    match = charset_normalizer.from_bytes(
-        _sample(source), cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False
-    ).best()
+    # The library's own ranking takes UTF-8 with signs such as ∫ for Windows-1252, so ours is the order.
+    matches = charset_normalizer.from_bytes(
+        _sample(source), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    plausible = [each for each in matches if each.bom or each.encoding == "utf_8" or each.chaos < _MOST_CHAOS]
+    match = min(plausible, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
     if match is None:
         raise InvalidInput(f"{source.name} is not UTF-8, UTF-16 or Windows-1252 text. {_FIX}")
     if match.encoding == "cp1252":
@@ -59,6 +66,8 @@ def _sample(source: Source) -> bytes:
     """The first block that says anything about the encoding, ending on a whole character."""
     with source.path.open("rb") as file:
         while block := file.read(_SAMPLE_SIZE):
+            if file.tell() == len(block) and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                return block[:4]
             if not block.isascii():
-                return block if b"\0" in block else block + file.readline(limits.ROW_SIZE)
+                return block + file.readline(limits.ROW_SIZE)
     return b""

@@ -1,0 +1,221 @@
+"""Which choices a reply picks, by letter or by their text."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from evalrun.answers import final, prose
+from evalrun.answers.numbers import read_quantity
+
+_DECORATION = re.compile(r"\*\*|__|[`$]|\\[()\[\]]|(?<!\w)\*(?=\w)|(?<=[\w.)])\*(?!\w)")
+_CUE = re.compile(
+    r"""(?:
+        \b(?:answers?|(?:correct|best|right|final|my)\ (?:options?|choices?|ones?|letters?|statements?))\b
+        (?:\ (?:to|for)\ [^.\n]{1,60}?)?(?:\ here)?
+        (?:\ (?:is|are|(?:would|should|must|will)\ be|seems\ to\ be)\b|"?\ ?[:=-]|>|(?=\ ?\n))
+      | "(?:choices?|labels?|options?)"\ ?:
+      | \b(?:I|I'd|I'll|we)\ (?:would\ |will\ )?(?:choose|pick|select|go\ with|say)\b
+      | \b(?:going\ with|change\ (?:it|that|my\ answer)\ to|I\ meant?)\b
+      | \b(?:actually|wait|sorry|no,|correction|on\ second\ thought)(?:[^.\n]{0,40}?\b(?:it's|it\ is|be)\b|[,:])
+      | \#{4}
+      | (?:答案|正确选项|正确的选项|正确的)(?:应该|应)?(?:是|为|选|:)?
+      | (?<!不)(?<!不应)(?<!不能)选(?!项)择?
+    )(?:[\s:]|(?:therefore|clearly|actually|probably|most\ likely|definitely|indeed)\b,?)*+""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NAMING = r"(?i:(?:the |both )?(?:options?|choices?|letters?) |both |选项 ?)?"
+_MARK = re.compile(
+    rf"""[\[{{]?\s?{_NAMING}(?:[(\[【"'](?P<enclosed>[A-Za-z])[)\]】"']"""
+    r"|\(?(?P<bare>[A-Za-z])(?![A-Za-z0-9_°^+=]|['’.-][A-Za-z]| ?[=+]))"
+)
+_ENDS_A_MARK = re.compile(r"\s*+\Z| *+[\n.,;:!)\]}/&、。<\u3400-\u9fff]| +(?:and|or)\b| +\(| +[-–—] ")
+_FOLLOWS_NO_WORD = re.compile(r" +(?:is|because|since|seems|as|but|[A-Z]\b(?!['’-]| [a-z]))(?![a-z])")
+_JOINER = re.compile(r"\)?[ ]*+(?:(?P<hedge>,? ?(?:or\b|或者?))|,? ?(?:and\b|&)|[,;/、和与及]|)[ ]*+")
+_RULED_OUT = re.compile(
+    r"[^.\n,;]{0,3}?\s?(?:(?:is|are) (?:not|wrong|incorrect|false)|isn't|aren't|cannot|can't|does not|不|错)"
+)
+_PRAISED = re.compile(
+    r"\b(?:is|are) (?:both |all )?(?:the )?(?:correct|right|best|answers?)\b|(?<!不)(?:是正确|正确)",
+    re.IGNORECASE,
+)
+_PRAISED_MARKS = re.compile(r"(?<![A-Za-z0-9])(?:\(?[A-Z]\)?(?:,? and |, ?|[、和])){0,25}\(?[A-Z]\)? ?\Z")
+_LISTED = re.compile(r"^[ -]{0,4}\(?([A-Z])(?:[.):](?: |$)|$)", re.MULTILINE)
+_IN_BRACKETS = re.compile(r"(?<![\w)])\(([A-Z])\)")
+_CAPITALS = re.compile(r"[A-Z]{2,26}(?=\s*\Z|[\n.。<])")
+_LIST_SEPARATOR = re.compile(r"[,;\n、]|\band\b")
+_STARTS_A_CLAUSE = re.compile(r" (?:is|was|has|would|does) ")
+_INDICES = re.compile(
+    r'(?:\{ ?"\w+" ?: ?|Answers?: ?)?\[?((?:"?[0-9]{1,3}"?(?:, ?| |(?![0-9])))++)\]? ?\}?\.?'
+)
+_ONLY_MARKS = re.compile(rf"{_NAMING}(?:\([A-Z]\)|[A-Z](?:\Z|[.),]| and ))")
+_ENDING = re.compile(r"(?:(?<![\w)])\(([A-Z])\)|(?:\A|[Oo]ption |[Cc]hoice )([A-Z]))\.?\Z")
+_LONGEST_ANSWER = 1000
+
+Picks = frozenset[int]
+_HEDGED: Picks = frozenset()
+
+
+def read_letter(reply: str, choices: Sequence[str]) -> int | None:
+    """The index of the one choice that the reply settles on. Naming several is no answer."""
+    picks = _read(reply, choices, several=False)
+    return min(picks) if picks and len(picks) == 1 else None
+
+
+def read_letters(reply: str, choices: Sequence[str]) -> frozenset[int] | None:
+    """The indices of all the choices that the reply settles on."""
+    return _read(reply, choices, several=True)
+
+
+def _read(reply: str, choices: Sequence[str], several: bool) -> Picks | None:
+    picks = next((each for each in _attempts(reply, choices, several) if each is not None), None)
+    return picks if picks and max(picks) < len(choices) else None
+
+
+def _attempts(reply: str, choices: Sequence[str], several: bool) -> Iterator[Picks | None]:
+    """The ways to read a reply, the surest first."""
+    text = _plain(reply)
+    if len(text) > 1:
+        yield _named(text, choices)
+    for answer in _declared(text):
+        yield _opening(answer, choices, several)
+    listed = frozenset(map(_index, _LISTED.findall(text)))
+    if len(listed) > 1:
+        # Going through the options one by one picks none, unless it lists only some of them.
+        if several and len(listed) < len(choices):
+            yield listed
+    else:
+        yield _opening(text[:_LONGEST_ANSWER], choices, several)
+    yield _numbered(text, choices, several)
+    yield _stated(prose.statement(text), choices, several)
+    yield _concluded(text)
+
+
+def _plain(text: str) -> str:
+    return (
+        _DECORATION.sub("", unicodedata.normalize("NFKC", prose.unwrap_text(text))).replace("’", "'").strip()
+    )
+
+
+def _index(letter: str) -> int:
+    return ord(letter.upper()) - ord("A")
+
+
+def _declared(text: str) -> Iterator[str]:
+    """What follows each declaration, the last first."""
+    starts = {cue.end(): "" for cue in _CUE.finditer(text)}
+    for praise in _PRAISED.finditer(text):
+        if marks := _PRAISED_MARKS.search(text, max(0, praise.start() - 100), praise.start()):
+            starts[marks.start()] = marks[0]
+    starts |= {box.start: box.answer for box in final.boxes(text)}
+    for start in sorted(starts, reverse=True)[:50]:
+        yield starts[start] or text[start : start + _LONGEST_ANSWER]
+
+
+def _opening(text: str, choices: Sequence[str], several: bool) -> Picks | None:
+    """The choices that a text starts with."""
+    sentence = prose.first_sentence(text.partition("</")[0]).rstrip("}") if len(text) > 1 else text
+    named = _named(prose.without_aside(sentence), choices) or _named(sentence, choices)
+    if named and len(sentence) > 1:
+        return named
+    marks = _marks(text, choices)
+    if marks is not None and (not named or max(marks, default=0) < len(choices)):
+        return marks
+    return named or (_named_list(text, choices) or _run_of_capitals(text, choices) if several else None)
+
+
+def _marks(text: str, choices: Sequence[str]) -> Picks | None:
+    """Reads "B", "(b)", "B, D and E" or "B) Rome, D) Oslo" from the start of a text."""
+    picks: list[int] = []
+    at, is_hedged = 0, False
+    while (mark := _MARK.match(text, at)) and _is_a_letter(mark, text):
+        if _RULED_OUT.match(text, mark.end()):
+            if not picks or "," not in text[:at]:
+                return None
+            break
+        if is_hedged:
+            return _HEDGED
+        if picks and _STARTS_A_CLAUSE.match(text, mark.end()) and text[:at].rstrip()[-1] in ",;":
+            break
+        picks.append(_index(mark["enclosed"] or mark["bare"]))
+        joiner = _JOINER.match(text, _after_own_text(text, mark.end(), choices[picks[-1] : picks[-1] + 1]))
+        assert joiner
+        at, is_hedged = joiner.end(), bool(joiner["hedge"])
+    return frozenset(picks) or None
+
+
+def _after_own_text(text: str, at: int, choice: Sequence[str]) -> int:
+    own = (
+        choice
+        and choice[0]
+        and re.match(rf"[.):]? \(?{re.escape(choice[0])}(?!\w)", text[at:], re.IGNORECASE)
+    )
+    return at + own.end() if own else at
+
+
+def _is_a_letter(mark: re.Match[str], text: str) -> bool:
+    """ "A" and "I" are words, and small letters are variables, unless what follows shows otherwise."""
+    letter = mark["bare"]
+    if not letter or _ENDS_A_MARK.match(text, mark.end()):
+        return True
+    if letter.islower():
+        return letter not in "ai" and text.startswith((" because", " is "), mark.end())
+    return letter not in "AI" or mark[0].strip() != letter or bool(_FOLLOWS_NO_WORD.match(text, mark.end()))
+
+
+def _named(text: str, choices: Sequence[str]) -> Picks | None:
+    """The choice whose text this is."""
+    if len(text) > max(map(len, choices), default=0) + 100 or not text:
+        return None
+    for same in (str.__eq__, _same_text, _same_number):
+        if alike := [at for at, choice in enumerate(choices) if choice and same(text, choice)]:
+            return frozenset(alike[:1]) if len({choices[at] for at in alike}) == 1 else None
+    return None
+
+
+def _same_text(text: str, choice: str) -> bool:
+    return prose.same_words(text, _plain(choice))
+
+
+def _same_number(text: str, choice: str) -> bool:
+    number = read_quantity(text)
+    return number is not None and number == read_quantity(choice)
+
+
+def _named_list(text: str, choices: Sequence[str]) -> Picks | None:
+    parts = [part.strip(" -[]{}") for part in _LIST_SEPARATOR.split(text.partition("\n\n")[0])]
+    named = [_named(part, choices) for part in parts if part]
+    return frozenset().union(*filter(None, named)) if named and all(named) else None
+
+
+def _run_of_capitals(text: str, choices: Sequence[str]) -> Picks | None:
+    run = _CAPITALS.match(text)
+    picks = frozenset(map(_index, run[0])) if run else frozenset()
+    return picks if run and len(picks) == len(run[0]) and max(picks) < len(choices) else None
+
+
+def _numbered(text: str, choices: Sequence[str], several: bool) -> Picks | None:
+    """A reply of nothing but indices from 0. Where choices are numbers, a number is a value and no index."""
+    indices = _INDICES.fullmatch(text)
+    is_list = several and "[" in text
+    if not indices or (not is_list and any(char.isdigit() for choice in choices for char in choice[:2])):
+        return None
+    return frozenset(map(int, re.findall("[0-9]+", indices[1])))
+
+
+def _stated(sentence: str, choices: Sequence[str], several: bool) -> Picks | None:
+    for reading in prose.readings(sentence):
+        picks = _named(reading, choices) if len(reading) > 1 else None
+        picks = picks or (_named_list(reading, choices) if several else None)
+        if picks or (_ONLY_MARKS.match(reading) and (picks := _marks(reading, choices))):
+            return picks
+    return None
+
+
+def _concluded(text: str) -> Picks | None:
+    """A reply that ends on its only letter in brackets, or on a line that is only a letter."""
+    last_line = text.rpartition("\n")[2]
+    mentioned = set(_IN_BRACKETS.findall(text))
+    ending = _ENDING.search(last_line[-200:])
+    if ending and len(mentioned) <= 1 and not prose.is_doubtful(prose.sentences(last_line)[-1]):
+        return frozenset([_index(ending[1] or ending[2])])
+    return None

@@ -1,0 +1,125 @@
+"""Plain numbers, with their units, compared exactly and without a computer algebra system."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from evalrun.answers.prose import unwrap_text
+
+_DIGITS = r"[0-9]{1,1000}+"
+_NUMBER = re.compile(
+    rf"""(?P<sign>[-+])?\ ?(?:
+        (?:(?P<whole>{_DIGITS})(?:\ (?=[0-9])|\ ?(?=\\)))?
+        (?:(?P<top>{_DIGITS})\ ?/\ ?(?P<bottom>{_DIGITS})|\\frac\{{(?P<top2>-?{_DIGITS})\}}\{{(?P<bottom2>{_DIGITS})\}})
+      | (?P<decimal>(?:{_DIGITS}(?:\.[0-9]{{0,1000}}+)?|\.{_DIGITS})(?:[eE][-+]?[0-9]{{1,3}})?)
+    )(?![0-9])""",
+    re.VERBOSE,
+)
+_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}(?:,\d{3})*+|(?: \d{3})++)(?!\d|,\d)")
+_NOISE = re.compile(r"\\?\$|[€£¥₹]|\\!\s*|\\[()\[\]]|\*\*(?!\d)|\A\*\*|\A(?:about|approximately|~|≈) ?")
+_SPACING = re.compile(r"\\[,;: ]|[~\s]")
+_DEGREES = re.compile(r"\^ ?\{?\\circ\}?|\\degree|°")
+_UNIT = re.compile(r"[ /-]?(?:[^\W\d_]++\.?(?:\^\{?[23]\}?|[²³])?[ /-]{0,3}+){1,5}")
+_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES |= {"万": 10**4, "亿": 10**8}
+_NOT_UNITS = {
+    "pi", "π", "sqrt", "sin", "cos", "tan", "log", "ln", "or", "to", "plus", "minus", "squared", "cubed",
+    "factorial", "xy", "xz", "yz", "ab", "bc", "ac", "xyz", "abc",
+}  # fmt: skip
+_UNIT_SPELLINGS = (
+    "mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre",
+    "inch inche", "ft foot feet", "yd yard", "mi mile mph", "mg milligram", "g gram", "kg kilogram",
+    "lb pound", "oz ounce", "ml milliliter millilitre", "l liter litre", "s sec second", "min minute",
+    "h hr hour", "day", "week", "month", "year", "cent", "dollar usd", "am a.m", "pm p.m",
+)  # fmt: skip
+_UNITS = {spelling: names.split()[0] for names in _UNIT_SPELLINGS for spelling in names.split()}
+_SMALL_NUMBERS = (
+    "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve",
+    "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
+)  # fmt: skip
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．％－", "0123456789.%-")
+_DECIMALS = 6
+RELATIVE_TOLERANCE = Fraction(1, 10_000)
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    value: Fraction
+    is_decimal: bool = False
+    is_percent: bool = False
+    unit: str | None = None
+    """Only a unit of the table above. Other words after a number, such as "eggs", are passed over."""
+
+
+def read_quantity(text: str) -> Quantity | None:
+    """The number that the whole text is: "$1,200.50", "3/4", "25%", "18 eggs", "1.5 million", "seven"."""
+    if len(text) > 2000:
+        return None
+    plain = _plain(text)
+    if plain.lower() in _SMALL_NUMBERS:
+        return Quantity(Fraction(_SMALL_NUMBERS.index(plain.lower())))
+    number = _NUMBER.match(plain)
+    if not number or (value := _value(number)) is None:
+        return None
+    return _with_suffix(value, "." in number[0], plain[number.end() :])
+
+
+def same_quantity(gold: Quantity, answer: Quantity) -> bool:
+    """A percent sign is often left to the question, so 25% is both 25 and 0.25."""
+    if gold.unit and answer.unit and gold.unit != answer.unit:
+        return False
+    pairs = [(gold.value, answer.value)]
+    if gold.is_percent != answer.is_percent:
+        pairs.append(
+            (gold.value / 100, answer.value) if gold.is_percent else (gold.value, answer.value / 100)
+        )
+    may_be_rounded = gold.is_decimal or answer.is_decimal
+    return any(a == b or (may_be_rounded and _round_alike(a, b)) for a, b in pairs)
+
+
+def _round_alike(a: Fraction, b: Fraction) -> bool:
+    """Six decimals say nothing about tiny values, so those must agree in their first digits too."""
+    return round(a, _DECIMALS) == round(b, _DECIMALS) and abs(a - b) <= RELATIVE_TOLERANCE * max(
+        abs(a), abs(b)
+    )
+
+
+def _plain(text: str) -> str:
+    text = re.sub(r"\\[dt]frac", r"\\frac", text).replace("{,}", ",").replace("−", "-").replace("\\%", "%")
+    text = re.sub(r"\\(?:text|mbox|mathrm) ?\{(?=[^\W\d])", r"\g<0> ", text)
+    text = _DEGREES.sub(" degrees ", _SPACING.sub(" ", _NOISE.sub("", unwrap_text(text).strip())))
+    text = " ".join(text.split()).rstrip(".。").translate(_FULL_WIDTH)
+    return _GROUPED.sub(lambda digits: re.sub("[, ]", "", digits[0]), text)
+
+
+def _value(number: re.Match[str]) -> Fraction | None:
+    sign = -1 if number["sign"] == "-" else 1
+    if number["decimal"]:
+        return sign * Fraction(number["decimal"])
+    top, bottom = int(number["top"] or number["top2"]), int(number["bottom"] or number["bottom2"])
+    return sign * (int(number["whole"] or 0) + Fraction(top, bottom)) if bottom else None
+
+
+def _with_suffix(value: Fraction, is_decimal: bool, suffix: str) -> Quantity | None:
+    if percent := re.match(r" ?(?:%|per ?cent\b)", suffix):
+        rest = suffix[percent.end() :]
+        return Quantity(value, is_decimal, is_percent=True) if not rest or _UNIT.fullmatch(rest) else None
+    if not suffix:
+        return Quantity(value, is_decimal)
+    words = re.findall(r"[ap]\.m|[万亿]|[^\W\d_²³]+", suffix.lower())
+    if not _UNIT.fullmatch(suffix) or _NOT_UNITS.intersection(words) or _is_variable(words, suffix):
+        return None
+    while words and words[0] in _SCALES:
+        value *= _SCALES[words.pop(0)]
+    first = words[0] if words else ""
+    return Quantity(value, is_decimal, unit=_UNITS.get(first) or _UNITS.get(first.removesuffix("s")))
+
+
+def _is_variable(words: list[str], suffix: str) -> bool:
+    """The x of 2x or 2 x, but not the m of 2 m or 2m/s."""
+    letter = words[0] if words else ""
+    if len(letter) != 1 or letter > "\u0400":
+        return False
+    if suffix[0] == " ":
+        return letter not in _UNITS and not suffix[1].isupper() and len(words) == 1
+    return not re.match("[a-z]/[a-z]", suffix)
