@@ -1,0 +1,34 @@
+"""Engines answer requests. Each is imported only when it starts, since torch takes seconds to load."""
+
+import gc
+from importlib import import_module
+from importlib.util import find_spec
+
+from evalrun.engines.base import Engine, EngineConfig
+from evalrun.errors import InvalidInput
+from evalrun_api.model import EngineName
+
+_ENGINES: dict[EngineName, tuple[str, str, tuple[str, ...]]] = {
+    "torch": ("evalrun.engines.torch.engine", "TorchEngine", ("torch", "transformers")),
+    "vllm": ("evalrun.engines.vllm.engine", "VllmEngine", ("vllm",)),
+    "openai": ("evalrun.engines.openai", "OpenAIEngine", ()),
+}
+
+
+def start(name: EngineName, config: EngineConfig) -> Engine:
+    module, class_name, packages = _ENGINES[name]
+    if absent := [package for package in packages if find_spec(package) is None]:
+        raise InvalidInput(
+            f"The {name} engine needs {' and '.join(absent)}. Run `pip install 'evalrun[{name}]'`, "
+            "or use a runner image that has it.",
+            "EngineNotInstalled",
+        )
+    # These imports make a million lasting objects, which the collector would walk again and again.
+    gc.disable()
+    try:
+        engine_class = getattr(import_module(module), class_name)
+    finally:
+        gc.freeze()
+        gc.enable()
+    engine: Engine = engine_class(config)
+    return engine

@@ -1,0 +1,84 @@
+"""What the torch and vllm engines both read from a model's folder before they load its weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+from evalrun.engines.base import EngineConfig
+from evalrun.engines.vocabulary import Vocabulary
+from evalrun.errors import EvalrunError, InvalidInput, RunFailed
+
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "kv cache memory",
+    "no available memory",
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error type for it; the CPU's allocator raises a RuntimeError."""
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY)
+
+
+@contextmanager
+def loading(config: EngineConfig, part: str) -> Iterator[None]:
+    """Explain a failure to load. The libraries report a broken file with any type of error."""
+    try:
+        yield
+    except EvalrunError:
+        raise
+    except Exception as error:
+        subject = f"the {part} of {config.model.name}"
+        if is_out_of_memory(error):
+            advice = "Give it more memory or more GPUs, or use a smaller dtype or maxModelLen"
+            raise RunFailed(f"Out of memory while loading {subject}. {advice}.", "OutOfMemory") from error
+        if "trust_remote_code" in str(error):
+            advice = "If you trust its authors, set model.trustRemoteCode: true"
+            raise InvalidInput(f"Loading {subject} runs its own code. {advice}.", "UntrustedModel") from error
+        raise InvalidInput(f"Cannot load {subject}: {error}", "ModelInvalid") from error
+
+
+def read_architecture(config: EngineConfig) -> Any:
+    """The model's transformers configuration."""
+    folder = Path(config.weights)
+    if not (folder / "config.json").is_file():
+        raise InvalidInput(
+            f"{config.model.name} has no config.json; model.name must be a transformers checkpoint.",
+            "ModelInvalid",
+        )
+    if not config.model.trust_remote_code and not any(folder.glob("*.safetensors")):
+        raise InvalidInput(
+            f"{config.model.name} has no .safetensors weights. Pickled weights can run code as they load; "
+            "convert them, or set model.trustRemoteCode: true.",
+            "UntrustedModel",
+        )
+    with loading(config, "configuration"):
+        return AutoConfig.from_pretrained(folder, trust_remote_code=config.model.trust_remote_code)
+
+
+def read_vocabulary(config: EngineConfig, architecture: Any) -> Vocabulary:
+    text = architecture.get_text_config()
+    with loading(config, "tokenizer"):
+        tokenizer = AutoTokenizer.from_pretrained(
+            config.tokenizer or config.weights, trust_remote_code=config.model.trust_remote_code
+        )
+        sources = [architecture, text, tokenizer]
+        if Path(config.weights, "generation_config.json").is_file():
+            sources.append(GenerationConfig.from_pretrained(config.weights))
+        ends = [getattr(source, "eos_token_id", None) for source in sources]
+        end_ids = {id_ for end in ends for id_ in (end if isinstance(end, list) else [end])}
+        return Vocabulary(tokenizer, end_ids - {None}, text.vocab_size)
+
+
+def rope_switch(architecture: Any) -> int | None:
+    """The length past which position encodings depend on the longest sequence in the batch."""
+    text = architecture.get_text_config()
+    rope = getattr(text, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return int(rope.get("original_max_position_embeddings") or text.original_max_position_embeddings)
+    return int(text.max_position_embeddings) if rope.get("rope_type") == "dynamic" else None

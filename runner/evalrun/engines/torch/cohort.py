@@ -1,0 +1,93 @@
+"""Replies that started together. They read one copy of their common prefix, and each a tail of its own."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from evalrun.engines.encoding import shared_length
+from evalrun.engines.jobs import Reply
+
+
+def slots_needed(replies: Sequence[Reply], shared: int) -> int:
+    """Tokens whose keys and values a cohort of these replies holds at most."""
+    tail = max(len(reply.prompt) for reply in replies) - shared
+    return shared + len(replies) * (tail + max(reply.budget for reply in replies))
+
+
+class Cohort:
+    """Tails are aligned at their ends, so that every step writes one column for all rows."""
+
+    def __init__(self, candidates: Sequence[Reply]) -> None:
+        self.replies: list[Reply] = []
+        self._shared = shared_length(*(reply.prompt for reply in candidates))
+        self._width = max(len(reply.prompt) for reply in candidates) - self._shared
+        self._shape = len(candidates), self._width + max(reply.budget for reply in candidates)
+        self._prefixes: list[Tensor] = []
+        """Like a branch's planes."""
+        self._tails: list[Tensor] = []
+        """Likewise, each [rows, heads, columns, features]."""
+        self._starts: list[int] = []
+
+    @property
+    def slots(self) -> int:
+        return self._shared + self._shape[0] * self._shape[1]
+
+    def join(self, reply: Reply, planes: Sequence[Tensor], slots: Tensor) -> None:
+        """Copy a prompt's keys and values from where a branch holds them."""
+        if not self._tails:
+            rows, columns = self._shape
+            self._prefixes = [plane.index_select(1, slots[: self._shared]) for plane in planes]
+            self._tails = [plane.new_empty(rows, len(plane), columns, plane.shape[2]) for plane in planes]
+        own = slots[self._shared :]
+        start = self._width - len(own)
+        # Padding is masked but still multiplied, so it must hold numbers: it repeats the first token.
+        padded = torch.cat([slots[:1].expand(start), own])
+        for tail, plane in zip(self._tails, planes, strict=True):
+            tail[len(self.replies), :, : self._width] = plane.index_select(1, padded)
+        self.replies.append(reply)
+        self._starts.append(start)
+
+    def leave(self, reply: Reply) -> None:
+        """The last row takes the place of the one that leaves."""
+        row, last = self.replies.index(reply), len(self.replies) - 1
+        if row != last:
+            for tail in self._tails:
+                tail[row, :, : self._width] = tail[last, :, : self._width]
+            self.replies[row], self._starts[row] = self.replies[last], self._starts[last]
+        del self.replies[last], self._starts[last]
+        if 0 < last <= self._shape[0] // 4:
+            self._shrink()
+
+    def advance(self) -> None:
+        """Open the next column, before a pass."""
+        self._width += 1
+        self._first = min(self._starts)
+        columns = torch.arange(self._first, self._width, device=self._tails[0].device)
+        padding = columns < torch.tensor(self._starts, device=columns.device)[:, None]
+        self._mask = torch.where(padding, -torch.inf, 0.0)[:, None, None]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        heads, rows, _ = key.shape
+        keys, values = self._store(2 * layer, key), self._store(2 * layer + 1, value)
+        queries = (query * scale).reshape(heads, -1, rows, query.shape[2])  # heads, group, rows, features
+        on_prefix = queries.flatten(1, 2) @ self._prefixes[2 * layer].mT
+        on_tail = queries.permute(2, 0, 1, 3) @ keys.mT + self._mask
+        scores = [on_prefix.unflatten(1, queries.shape[1:3]), on_tail.permute(1, 2, 0, 3)]
+        weights = torch.cat(scores, -1).softmax(-1).to(value.dtype)
+        output = weights[..., : self._shared].flatten(1, 2) @ self._prefixes[2 * layer + 1]
+        from_tail = weights[..., self._shared :].permute(2, 0, 1, 3) @ values
+        return output.view(len(query), rows, -1) + from_tail.flatten(1, 2).transpose(0, 1)
+
+    def _store(self, index: int, states: Tensor) -> Tensor:
+        live = self._tails[index][: len(self.replies), :, self._first : self._width]
+        live[:, :, -1] = states.transpose(0, 1)
+        return live
+
+    def _shrink(self) -> None:
+        """Give back the memory of the rows that left, so that others can start."""
+        rows = len(self.replies)
+        self._shape = rows, self._shape[1]
+        for index, tail in enumerate(self._tails):
+            self._tails[index] = torch.empty_like(tail[:rows])
+            self._tails[index][:, :, : self._width] = tail[:rows, :, : self._width]

@@ -1,0 +1,141 @@
+"""Routes jobs to the fast or the plain path, one pass to a step, and recovers from running out of memory."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from evalrun.engines import checkpoint
+from evalrun.engines.base import EngineConfig
+from evalrun.engines.encoding import Encoder
+from evalrun.engines.intake import Intake
+from evalrun.engines.jobs import NOT_FINITE, Finished, Reply, Span
+from evalrun.engines.torch import exactness, loading, packed, plain, products
+from evalrun.engines.torch.attention import Branch
+from evalrun.engines.torch.decoding import Decoder
+from evalrun.engines.torch.limits import Limits, fitting, free_memory
+from evalrun.engines.torch.network import Network
+from evalrun.errors import RunFailed
+from evalrun.requests import Request
+
+log = logging.getLogger(__name__)
+
+
+class TorchEngine:
+    def __init__(self, config: EngineConfig, limits: Limits | None = None) -> None:
+        assert config.window is not None
+        architecture = checkpoint.read_architecture(config)
+        vocabulary = checkpoint.read_vocabulary(config, architecture)
+        self.network = Network(loading.load_model(config, architecture))
+        with checkpoint.loading(config, "weights"), torch.inference_mode():
+            slot_bytes = self._try_out()
+        device = self.network.device
+        self.limits = limits or fitting(device.type, free_memory(device), slot_bytes, vocabulary.size)
+        self._intake = Intake(Encoder(vocabulary, config.window, config.window))
+        self._spans: dict[Span, None] = {}
+        self._replies: dict[str, Reply] = {}
+        self._restart()
+
+    @property
+    def computed_tokens(self) -> int:
+        return self.network.computed_tokens
+
+    def room(self) -> int:
+        return self._intake.room()
+
+    def submit(self, requests: Sequence[tuple[str, Request]]) -> None:
+        self._intake.submit(requests)
+
+    def step(self) -> Finished:
+        try:
+            with torch.inference_mode():
+                while (finished := next(self._task, None)) is None:
+                    self._task = self._next_task()
+        except (RuntimeError, MemoryError) as error:
+            if not checkpoint.is_out_of_memory(error):
+                raise
+            self._halve(error)
+            return []
+        for key, _ in finished:
+            self._replies.pop(key, None)
+        return finished
+
+    def close(self) -> None:
+        self._intake.close()
+
+    def _next_task(self) -> Iterator[Finished]:
+        if self._spans:
+            return self._score()
+        if self._plain_replies:
+            return plain.generate(self.network, self._plain_replies.popleft())
+        if self._intake and len(self._decoder.waiting) < self.limits.rows:
+            return iter([self._accept()])
+        return self._generate() if self._decoder else iter([[]])
+
+    def _accept(self) -> Finished:
+        jobs = self._intake.take()
+        self._spans.update(dict.fromkeys(jobs.spans))
+        for reply in jobs.replies:
+            self._replies[reply.key] = reply
+            self._route(reply)
+        return jobs.refused
+
+    def _route(self, reply: Reply) -> None:
+        (self._decoder.waiting if reply.longest <= self.exact_length else self._plain_replies).append(reply)
+
+    def _score(self) -> Iterator[Finished]:
+        """In a pass, one token's NaN spreads to all. What it touched is left for the plain path to judge."""
+        fast = [span for span in self._spans if len(span.tokens) - 1 <= self.exact_length]
+        for sums in packed.score(self.network, self._branch, fast, self.limits.chunk):
+            yield self._settle([(span, logprob) for span, logprob in sums if math.isfinite(logprob)])
+        if self._spans:
+            self._branch.tokens = []
+        for sums in plain.score(self.network, list(self._spans), self.limits.chunk):
+            yield self._settle(sums)
+
+    def _settle(self, sums: list[tuple[Span, float]]) -> Finished:
+        for span, _ in sums:
+            del self._spans[span]
+        return [finished for span, logprob in sums for finished in span.total.add(logprob)]
+
+    def _generate(self) -> Iterator[Finished]:
+        """As with spans, only the plain path may blame a NaN on a request."""
+        suspects: list[Reply] = []
+        for finished in self._decoder.work():
+            suspects += [self._replies[key] for key, outcome in finished if outcome is NOT_FINITE]
+            yield [(key, outcome) for key, outcome in finished if outcome is not NOT_FINITE]
+        for reply in suspects:
+            self._branch.tokens = []
+            reply.restart()
+            self._plain_replies.append(reply)
+
+    def _halve(self, error: Exception) -> None:
+        if self.limits.chunk == self.limits.rows == 1:
+            raise RunFailed(
+                "Out of memory even with one request at a time. Give the model more memory, or lower "
+                "model.maxModelLen or generation.maxTokens.",
+                "OutOfMemory",
+            ) from error
+        self.limits = self.limits.halved()
+        log.warning("Out of memory; going on with %d tokens a pass.", self.limits.chunk)
+        self._restart()
+
+    def _restart(self) -> None:
+        """Drop every tensor, and queue whatever is unfinished anew."""
+        self._task: Iterator[Finished] = iter([])
+        self._branch = Branch()
+        self._decoder = Decoder(self.network, self._branch, self.limits)
+        self._plain_replies: deque[Reply] = deque()
+        for reply in self._replies.values():
+            reply.restart()
+            self._route(reply)
+
+    def _try_out(self) -> int:
+        """Choose the paths and the matrix product. Returns the bytes of one token's keys and values."""
+        products.speed_up(self.network.model)
+        branch = Branch()
+        self.exact_length = exactness.exact_length(self.network, branch)
+        self.network.computed_tokens = 0
+        return max(1, sum(plane[:, 0].nbytes for plane in branch.planes))

@@ -1,0 +1,56 @@
+"""Loads the weights onto the device."""
+
+import logging
+import os
+from typing import Any
+
+import torch
+import transformers
+
+from evalrun import cpus
+from evalrun.engines import checkpoint
+from evalrun.engines.base import EngineConfig
+from evalrun.errors import InvalidInput
+
+log = logging.getLogger(__name__)
+
+
+def load_model(config: EngineConfig, architecture: Any) -> Any:
+    if config.model.engine_args:
+        names = ", ".join(config.model.engine_args)
+        raise InvalidInput(f"The torch engine takes no engineArgs. Remove {names}, or set engine: vllm.")
+    device = _device(config.gpus)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(min(cpus.available(), torch.get_num_threads()))
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    with checkpoint.loading(config, "weights"):
+        return _read(config, architecture).to(device).requires_grad_(False)
+
+
+def _device(gpus: int) -> str:
+    if gpus and not torch.cuda.is_available():
+        raise InvalidInput(
+            f"The run has a GPU, but torch {torch.__version__} cannot use it. Use a CUDA build of torch, "
+            "as in the default runner image, or hide the GPU with CUDA_VISIBLE_DEVICES=''.",
+            "GpuUnusable",
+        )
+    if gpus > 1:
+        log.warning("The torch engine uses one of the %d GPUs. The vllm engine uses them all.", gpus)
+    return "cuda" if gpus else "cpu"
+
+
+def _read(config: EngineConfig, architecture: Any) -> Any:
+    trusted = config.model.trust_remote_code
+    capped = getattr(architecture.get_text_config(), "attn_logit_softcapping", None)
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        config.weights,
+        dtype=getattr(torch, config.dtype),
+        trust_remote_code=trusted,
+        use_safetensors=None if trusted else True,
+        attn_implementation="eager" if capped else None,  # the default kernel cannot cap
+        output_loading_info=True,
+    )
+    # transformers fills absent weights with random numbers, and only logs it.
+    if absent := sorted(report["missing_keys"]):
+        raise ValueError(f"the files lack {len(absent)} of them, such as {absent[0]}")
+    return model

@@ -1,0 +1,87 @@
+"""Exact log-likelihoods from vLLM, with its prefix cache in use.
+
+A query's prompt is a span without its last token. That token's log-probability is asked for by id, as
+a candidate for the next token, and those of earlier scored tokens come as prompt log-probabilities.
+Before 0.34 vLLM returns uninitialised memory for prompt positions that its cache served, with no error,
+so those are never read: they are asked for again.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+from evalrun.engines.jobs import Finished, Span
+from evalrun.engines.vocabulary import Tokens
+from evalrun.errors import RunFailed
+
+MOST_CANDIDATES = 128
+
+
+@dataclass(eq=False)
+class Sheet:
+    """The log-probabilities of a span that are known so far, by position."""
+
+    span: Span
+    logprobs: dict[int, float] = field(default_factory=dict)
+
+    def enter(self, logprobs: dict[int, float]) -> Finished:
+        self.logprobs.update(logprobs)
+        if len(self.logprobs) < len(self.span.tokens) - self.span.first:
+            return []
+        return self.span.total.add(sum(logprob for _, logprob in sorted(self.logprobs.items())))
+
+
+@dataclass(frozen=True)
+class Query:
+    """Scores the prompt from position `first` on, and for each sheet the token that follows it."""
+
+    prompt: Tokens
+    first: int
+    sheets: list[Sheet]
+    reads_cache: bool = True
+
+    @property
+    def scores_prompt(self) -> bool:
+        return self.first < len(self.prompt)
+
+    @property
+    def candidates(self) -> Tokens:
+        return sorted({sheet.span.tokens[len(self.prompt)] for sheet in self.sheets})
+
+
+def queries(spans: Sequence[Span]) -> Iterator[Query]:
+    """Choices that differ only in their last token share a query."""
+    for (prompt, first), group in groupby(spans, lambda span: (span.tokens[:-1], span.first)):
+        sheets = [Sheet(span) for span in group]
+        for start in range(0, len(sheets), MOST_CANDIDATES):
+            yield Query(prompt, first, sheets[start : start + MOST_CANDIDATES], reads_cache=first > 1)
+
+
+def read(query: Query, output: Any, block_size: int) -> tuple[Finished, list[Query]]:
+    """What vLLM's output finishes, and the queries for what it left out."""
+    end = len(query.prompt)
+    # Position p is scored by the output at p - 1, which exists only if the cache did not serve it.
+    served = range(query.first, min((output.num_cached_tokens or 0) + 1, end))
+    known = _prompt_logprobs(query.prompt, range(query.first + len(served), end), output.prompt_logprobs)
+    if known is None and not query.reads_cache:
+        raise RunFailed("vLLM returned log-probabilities of other tokens than the prompt's.", "EngineFailed")
+    if known is None or (served and query.reads_cache and len(served) * block_size > 2 * end):
+        return [], [replace(query, reads_cache=False)]
+    (following,) = output.outputs[0].logprobs
+    finished: Finished = []
+    for sheet in query.sheets:
+        finished += sheet.enter(known | {end: following[sheet.span.tokens[end]].logprob})
+    return finished, [Query(query.prompt[:position], position, query.sheets) for position in served]
+
+
+def _prompt_logprobs(prompt: Tokens, positions: range, entries: Any) -> dict[int, float] | None:
+    """None if an entry is not about its token. Some of vLLM's runners leave out the cached ones."""
+    logprobs = {}
+    for position in positions:
+        from_end = len(prompt) - position
+        entry = entries[-from_end] if from_end <= len(entries or []) else None
+        if not entry or prompt[position] not in entry or entry[prompt[position]].logprob > 0:
+            return None
+        logprobs[position] = entry[prompt[position]].logprob
+    return logprobs

@@ -1,0 +1,71 @@
+"""Text to tokens and back, with one set of rules for special tokens whatever the engine."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from evalrun.engines.stopping import THINK_END, THINK_START
+
+Tokens = list[int]
+
+# Chat models end a turn with one of these, and their configuration does not always say so.
+_END_OF_TURN = {
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<end_of_turn>",
+    "<|END_OF_TURN_TOKEN|>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+}
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, end_ids: Iterable[int], size: int) -> None:
+        self._tokenizer = tokenizer
+        added = tokenizer.added_tokens_decoder
+        self._special = {token.content: id_ for id_, token in added.items() if token.special}
+        self._hidden = {id_ for text, id_ in self._special.items() if text not in (THINK_START, THINK_END)}
+        self._end_ids = frozenset(end_ids) | self._ids_of(_END_OF_TURN)
+        self.size = size
+        """Rows of the model's embedding."""
+        self.opening = self._find_opening()
+        """What the tokenizer puts before a text: BOS or nothing."""
+        starts = [tokenizer.bos_token_id, tokenizer.eos_token_id, *sorted(self._end_ids)]
+        self.blank: Tokens = self.opening or [id_ for id_ in starts if id_ is not None][:1]
+        """Stands in for an empty context, since a model predicts nothing from no token."""
+        if not self.blank:
+            raise ValueError("it has neither a BOS nor an EOS token")
+
+    def encode(self, texts: Iterable[str]) -> dict[str, Tokens]:
+        """Each distinct text's tokens, with none added."""
+        distinct = list(dict.fromkeys(texts))
+        if not distinct:
+            return {}
+        encoded = self._tokenizer(
+            distinct, add_special_tokens=False, return_attention_mask=False, verbose=False
+        )
+        return dict(zip(distinct, encoded["input_ids"], strict=True))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        shown = [token for token in tokens if token not in self._hidden]
+        return str(self._tokenizer.decode(shown, clean_up_tokenization_spaces=False))
+
+    def opened(self, tokens: Tokens, templated: bool) -> Tokens:
+        """The model's input for a text: exactly one BOS where the model uses one, and never empty."""
+        if not templated and tokens[: len(self.opening)] != self.opening:
+            return self.opening + tokens
+        return tokens or self.blank
+
+    def end_ids(self, stops: Iterable[str]) -> frozenset[int]:
+        """Tokens that end a reply. A special token never shows as text, so as a stop it counts here."""
+        return self._end_ids | self._ids_of(stops)
+
+    def _ids_of(self, texts: Iterable[str]) -> frozenset[int]:
+        return frozenset(self._special[text] for text in texts if text in self._special)
+
+    def _find_opening(self) -> Tokens:
+        bare = self.encode(["a"])["a"]
+        if not bare:
+            raise ValueError("its vocabulary is empty; the folder needs tokenizer.json or the like")
+        marked: Tokens = self._tokenizer("a")["input_ids"]
+        return marked[: marked.index(bare[0])]
