@@ -1,0 +1,93 @@
+"""The Engine interface over an event loop in its own thread, so requests fly while the caller works."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from evalrun.engines.base import EngineConfig, stream
+from evalrun.engines.openai.asking import Asker
+from evalrun.errors import Unavailable
+from evalrun.requests import Failure, LikelihoodRequest, Outcome, Request, RollingRequest
+
+STEP_SECONDS = 0.1
+
+
+class OpenAIEngine:
+    def __init__(self, config: EngineConfig) -> None:
+        self.computed_tokens = 0
+        self._asker = Asker(config)
+        self._pending = 0
+        self._finished: queue.SimpleQueue[tuple[str, Outcome]] = queue.SimpleQueue()
+        self._error: Exception | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="endpoint", daemon=True)
+        self._thread.start()
+
+    def room(self) -> int:
+        """One waiting request for each in flight, and stand-ins for those that sit out a retry's delay."""
+        caller = self._asker.caller
+        concurrency = caller.endpoint.concurrency
+        return max(0, 2 * concurrency + min(caller.backing_off, 6 * concurrency) - self._pending)
+
+    def submit(self, requests: Sequence[tuple[str, Request]]) -> None:
+        self._pending += len(requests)
+        self._loop.call_soon_threadsafe(self._start, list(requests))
+
+    def step(self) -> list[tuple[str, Outcome]]:
+        """Responses that were paid for are handed over before an error is raised."""
+        error = self._error
+        finished = []
+        with suppress(queue.Empty):
+            finished.append(self._finished.get(block=error is None, timeout=STEP_SECONDS))
+            while True:
+                finished.append(self._finished.get_nowait())
+        if error and not finished:
+            raise error
+        self._pending -= len(finished)
+        self.computed_tokens = self._asker.computed_tokens
+        return finished
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _start(self, requests: list[tuple[str, Request]]) -> None:
+        if self._error:
+            return
+        for key, request in requests:
+            task = self._loop.create_task(self._serve(key, request))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, key: str, request: Request) -> None:
+        try:
+            self._finished.put((key, await self._asker.ask(request)))
+        except Exception as error:
+            self._error = self._error or error
+            self._cancel()
+
+    def _cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _wind_down(self) -> None:
+        self._cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._asker.caller.transport.close()
+
+
+def check_likelihoods(config: EngineConfig, rolling: bool) -> None:
+    """Raise InvalidInput, with the reason LikelihoodUnavailable, if the endpoint cannot score a prompt."""
+    context, continuation = "The sky on a clear day is", " blue."
+    probe = RollingRequest(context + continuation) if rolling else LikelihoodRequest(context, continuation)
+    with closing(OpenAIEngine(config)) as engine:
+        ((_, outcome),) = [item for batch in stream(engine, [("probe", probe)]) for item in batch]
+    if isinstance(outcome, Failure):
+        raise Unavailable(f"The endpoint failed a test of log-likelihoods: {outcome.message}")

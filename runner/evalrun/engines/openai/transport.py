@@ -1,0 +1,129 @@
+"""One HTTP call: address, credentials and TLS. It returns the reply's JSON or raises a Problem."""
+
+import json
+import os
+import re
+import ssl
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+from evalrun.engines.openai.problems import Kind, Problem, classify, describe, retry_after
+from evalrun.errors import InvalidInput
+from evalrun_api.model import Endpoint
+
+CONNECT_SECONDS = 10
+MAX_REPLY_BYTES = 256 * 2**20
+MAX_MESSAGE_CHARACTERS = 600
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, api_key: str | None) -> None:
+        url = urlsplit(endpoint.url)
+        path = re.sub(r"(/chat)?/completions$", "", url.path.rstrip("/"))
+        self.address = f"{url.scheme}://{url.netloc}{path}"
+        """Without the query, which may hold a signature; this is what messages show."""
+        self._query = f"?{url.query}" if url.query else ""
+        key = (api_key or "").strip()
+        from_environment = {name: _variable(source) for name, source in endpoint.headers_from_env.items()}
+        self._secrets = [secret for secret in (key, *from_environment.values()) if secret]
+        self._headers = _checked(_key_header(path, key) | endpoint.headers | from_environment)
+        self._tls = _trusting(endpoint.ca_bundle) if endpoint.ca_bundle else True
+        # aiohttp's trust_env would look this up again, in a thread, for every request.
+        self._proxy = None if proxy_bypass(url.netloc) else getproxies().get(url.scheme)
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
+        return aiohttp.ClientSession(connector=connector, headers=self._headers, proxy=self._proxy)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def post(self, route: str, body: dict[str, Any], seconds: float) -> Any:
+        url = self.address + route + self._query
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
+        try:
+            # A redirect would take the credentials to an address that the user never named.
+            async with self._session.post(url, json=body, timeout=timeout, allow_redirects=False) as reply:
+                return self._decode(reply, await _read(reply))
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise InvalidInput(
+                f"The certificate of {self.address} is not trusted: {error.certificate_error}. "
+                "For a private CA, put its PEM text in endpoint.caBundle.",
+                "EndpointUntrusted",
+            ) from error
+        except aiohttp.InvalidURL as error:
+            raise InvalidInput(f"endpoint.url {self.address} is not a valid URL.") from error
+        except aiohttp.ClientConnectorError as error:
+            raise Problem(Kind.UNREACHABLE, f"cannot connect: {error.os_error}") from error
+        except aiohttp.ConnectionTimeoutError as error:
+            raise Problem(Kind.UNREACHABLE, f"cannot connect within {CONNECT_SECONDS} s") from error
+        except TimeoutError as error:
+            raise Problem(Kind.TIMEOUT, f"no reply within {seconds:g} s") from error
+        except aiohttp.ClientError as error:
+            raise Problem(Kind.BROKEN, f"the connection broke ({type(error).__name__})") from error
+
+    def _decode(self, reply: aiohttp.ClientResponse, data: bytes) -> Any:
+        try:
+            body = json.loads(data)
+        except (ValueError, RecursionError):
+            body = data.decode(errors="replace")
+        if reply.status == 200 and isinstance(body, dict) and not body.get("error"):
+            return body
+        description = self._shown(describe(body)) or "an empty reply"
+        wait = retry_after(reply.headers, datetime.now(UTC))
+        raise Problem(classify(reply.status, description), f"HTTP {reply.status}: {description}", wait)
+
+    def _shown(self, text: str) -> str:
+        """Servers quote the credentials that they refuse."""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return " ".join(text.split())[:MAX_MESSAGE_CHARACTERS]
+
+
+async def _read(reply: aiohttp.ClientResponse) -> bytes:
+    data = bytearray()
+    async for piece in reply.content.iter_any():
+        data += piece
+        if len(data) > MAX_REPLY_BYTES:
+            raise Problem(Kind.BROKEN, f"the reply is longer than {MAX_REPLY_BYTES} bytes")
+    return bytes(data)
+
+
+def _key_header(path: str, key: str) -> dict[str, str]:
+    if not key:
+        return {}
+    # Azure's deployment URLs take a bearer value for an Entra token, not for a key.
+    return {"api-key": key} if "/openai/deployments/" in path else {"authorization": f"Bearer {key}"}
+
+
+def _variable(name: str) -> str:
+    if value := os.environ.get(name, "").strip():
+        return value
+    raise InvalidInput(
+        f"endpoint.headersFromEnv names the variable {name}, which is not set. "
+        "Export it, or on a cluster set it in pod.env."
+    )
+
+
+def _checked(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise InvalidInput(f"{name!r} cannot be the name of an HTTP header of the endpoint.")
+        if not value.isprintable():
+            raise InvalidInput(f"The endpoint's header {name} holds a line break or a control character.")
+    return {name.lower(): value for name, value in headers.items()}
+
+
+def _trusting(ca_bundle: str) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(cadata=ca_bundle.encode("ascii", "ignore").decode())
+    except (ssl.SSLError, ValueError) as error:
+        raise InvalidInput(f"endpoint.caBundle holds no readable PEM certificate: {error}") from error
+    return context
