@@ -53,6 +53,8 @@ class Dataset(Section):
     """Sheet of an xlsx file that has several."""
     rows_path: Name | None = None
     """Dotted path to the list of rows inside a JSON object."""
+    file_column: Name | None = None
+    """Adds a column of this name that tells files apart: what the glob's * matched, or the file's name."""
     label_format: Literal["index0", "index1", "letter", "text"] | None = None
     """How labels name a choice, where it is ambiguous: index from 0 or 1, letter, or the choice's text."""
 
@@ -102,6 +104,8 @@ class OutputColumns(Section):
     """The error code, or empty."""
     generated: Name = "generated_ans"
     """The generated text."""
+    suffix: str = Field(default="", max_length=32)
+    """Appended to the name of every added column, as when an earlier samples.jsonl is scored again."""
 
 
 class Evaluator(Section):

@@ -83,7 +83,8 @@ class Model(Section):
     token_secret_ref: SecretKeyRef | None = None
     """Hub token for a gated or private model. Locally HF_TOKEN stands in."""
     reuse: Literal["always", "execution"] | None = None
-    """Whether responses outlive the execution. Default: execution for an endpoint with no revision."""
+    """Whether responses outlive the execution. Default: always, but execution for an evaluated
+    model behind an endpoint with no revision."""
 
     rules = (
         Rule(

@@ -20,6 +20,7 @@ class Estimate(Record):
 
 class GroupResult(Record):
     rows: int
+    valid: int
     metrics: dict[str, Estimate]
 
 

@@ -559,7 +559,7 @@ spec:
                           maxLength: 253
                           minLength: 1
                           type: string
-                          description: "Adds a column of this name that tells the files apart: what the glob's * matched, or the file's name."
+                          description: "Adds a column of this name that tells files apart: what the glob's * matched, or the file's name."
                         labelFormat:
                           enum:
                           - index0

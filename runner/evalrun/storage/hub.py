@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from evalrun.errors import InvalidInput, Unavailable
 from evalrun.storage import uris
@@ -32,7 +32,6 @@ class Hub(Backend):
     def __init__(self, token: str | None) -> None:
         self._token = token
         self._listings: dict[_Repository, tuple[str, list[str]]] = {}
-        huggingface_hub.utils.disable_progress_bars()  # type: ignore[attr-defined]
 
     def commit(self, uri: str) -> str:
         return self._listing(_parse(uri)[0])[0]
@@ -49,7 +48,7 @@ class Hub(Backend):
 
     @contextmanager
     def local_copy(self, uri: str) -> Iterator[Path]:
-        repository, path = _parse(uri)
+        _, path = _parse(uri)
         yield self.download(uri, [path]) / path
 
     def download(self, uri: str, paths: list[str]) -> Path:
@@ -67,11 +66,28 @@ class Hub(Backend):
     def _listing(self, repository: _Repository) -> tuple[str, list[str]]:
         if repository not in self._listings:
             with _explained(repository):
-                found = huggingface_hub.HfApi(token=self._token).repo_info(
-                    repository.name, repo_type=repository.kind, revision=repository.revision, timeout=60
+                self._listings[repository] = (_cached if constants.HF_HUB_OFFLINE else self._asked)(
+                    repository
                 )
-            self._listings[repository] = str(found.sha), [file.rfilename for file in found.siblings or []]
         return self._listings[repository]
+
+    def _asked(self, repository: _Repository) -> tuple[str, list[str]]:
+        found = huggingface_hub.HfApi(token=self._token).repo_info(
+            repository.name, repo_type=repository.kind, revision=repository.revision, timeout=60
+        )
+        return str(found.sha), [file.rfilename for file in found.siblings or []]
+
+
+def _cached(repository: _Repository) -> tuple[str, list[str]]:
+    for cached in huggingface_hub.scan_cache_dir().repos:
+        if (cached.repo_id, cached.repo_type) == (repository.name, repository.kind):
+            for revision in cached.revisions:
+                if (repository.revision or "main") in {revision.commit_hash, *revision.refs}:
+                    names = [
+                        str(file.file_path.relative_to(revision.snapshot_path)) for file in revision.files
+                    ]
+                    return revision.commit_hash, names
+    raise OSError("HF_HUB_OFFLINE is set and the cache lacks it; fill the cache with `hf download`")
 
 
 def _parse(uri: str) -> tuple[_Repository, str]:
@@ -79,7 +95,9 @@ def _parse(uri: str) -> tuple[_Repository, str]:
     if not match:
         raise InvalidInput(f"{uri} is not a hub URI; write hf://datasets/OWNER/NAME[@REVISION]/PATH.")
     root, datasets, name, revision, path = match.groups()
-    return _Repository(root, "dataset" if datasets else "model", name, revision and unquote(revision)), path or ""
+    return _Repository(
+        root, "dataset" if datasets else "model", name, revision and unquote(revision)
+    ), path or ""
 
 
 @contextmanager
@@ -100,9 +118,13 @@ def _explained(repository: _Repository) -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         if status in (401, 403, 404):
-            message = f"{what} is not on the hub (HTTP {status}). Check the name; if it is private, set {_TOKEN}."
+            message = (
+                f"{what} is not on the hub (HTTP {status}). Check the name; if it is private, set {_TOKEN}."
+            )
             raise InvalidInput(message, not_found) from error
-        raise Unavailable(f"{what} cannot be fetched: the hub answered {status}.", "HubUnavailable") from error
+        raise Unavailable(
+            f"{what} cannot be fetched: the hub answered {status}.", "HubUnavailable"
+        ) from error
     except Exception as error:  # the hub client's HTTP library, and so its errors, differ by version
         message = f"{what} cannot be fetched from the hub: {error}. Without a network, name a folder or S3."
         raise Unavailable(message, "HubUnavailable") from error

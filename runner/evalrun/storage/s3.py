@@ -82,7 +82,9 @@ class S3(Backend):
         with _explained(uri):
             if length is None:
                 return self._client.get_object(Bucket=bucket, Key=key)["Body"].read()
-            return self._client.get_object(Bucket=bucket, Key=key, Range=f"bytes=0-{length - 1}")["Body"].read()
+            return self._client.get_object(Bucket=bucket, Key=key, Range=f"bytes=0-{length - 1}")[
+                "Body"
+            ].read()
 
     def write(self, uri: str, content: bytes | Path) -> None:
         bucket, key = _split(uri)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_GLOB_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_GLOB_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "([^/]*)", "?": "[^/]"}
 
 
 def scheme(uri: str) -> str:
@@ -45,3 +45,12 @@ def split_glob(uri: str) -> tuple[str, re.Pattern[str] | None]:
     pieces = re.split(r"(\*\*/|\*\*|\*|\?)", uri)
     pattern = "".join(_GLOB_PARTS.get(piece) or re.escape(piece) for piece in pieces)
     return parent(uri[: wildcard.start()]), re.compile(pattern)
+
+
+def distinctive_part(uri: str, file: str) -> str:
+    """What sets `file` apart within `uri`: the text under each `*`, or else its name without endings."""
+    _, pattern = split_glob(shown(uri))
+    match = pattern and pattern.fullmatch(file)
+    return (
+        "/".join(match.groups()) if match and match.groups() else shown(file).rpartition("/")[2].split(".")[0]
+    )

@@ -1,0 +1,73 @@
+"""`evalrun compare`."""
+
+import dataclasses
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from evalrun.cli import display
+from evalrun.errors import InvalidInput
+from evalrun.results import reading
+from evalrun.results.comparison import Comparison
+from evalrun.statistics.paired import Difference
+from evalrun.storage import Storage, uris
+
+log = logging.getLogger(__name__)
+_FLIPS_SHOWN = 20
+
+
+def main(first: str, second: str, as_json: bool) -> int:
+    storage = Storage()
+    before, after = (reading.load(storage, uris.absolute(uri, Path.cwd())) for uri in (first, second))
+    labels = [label for label in after.summary.evaluators if label in before.summary.evaluators]
+    comparisons = {label: Comparison(storage, before, after, label) for label in labels}
+    differences = {
+        label: {m: each.difference(m) for m in each.metrics} for label, each in comparisons.items()
+    }
+    if not any(difference.pairs for each in differences.values() for difference in each.values()):
+        raise InvalidInput("The results share no scored row: their evaluators, metrics or datasets differ.")
+    warnings = [f"{label}: {warning}" for label, each in comparisons.items() for warning in each.warnings()]
+    alone = sorted(before.summary.evaluators.keys() ^ after.summary.evaluators.keys())
+    warnings += [f"{label}: only one result has this evaluator" for label in alone]
+    for warning in warnings:
+        log.warning("%s", warning)
+    if as_json:
+        evaluators = {label: {m: _fields(d) for m, d in each.items()} for label, each in differences.items()}
+        flipped = {
+            label: [dataclasses.asdict(flip) for flip in each.flips()] for label, each in comparisons.items()
+        }
+        print(json.dumps({"evaluators": evaluators, "flipped": flipped, "warnings": warnings}, indent=2))
+    else:
+        _print_table(differences)
+        _print_flips(comparisons)
+    return 0
+
+
+def _fields(found: Difference) -> dict[str, Any]:
+    return {
+        "difference": found.value,
+        "low": found.low,
+        "high": found.high,
+        "pValue": found.p_value,
+        "pairs": found.pairs,
+    }
+
+
+def _print_table(differences: dict[str, dict[str, Difference]]) -> None:
+    table = display.table("Evaluator", "Metric", "B - A", "95% interval", "p", "Pairs", numbers_from=2)
+    for label, by_metric in differences.items():
+        for metric, found in by_metric.items():
+            figures = display.number(found.value, "+"), display.interval(found.low, found.high)
+            table.add_row(label, metric, *figures, display.number(found.p_value), str(found.pairs))
+    display.console().print(table)
+
+
+def _print_flips(comparisons: dict[str, Comparison]) -> None:
+    for label, comparison in comparisons.items():
+        if flips := comparison.flips():
+            print(f"\n{label}: {len(flips)} rows flipped (lines of B's samples.jsonl; --json lists all)")
+            for flip in flips[:_FLIPS_SHOWN]:
+                print(
+                    f"  line {flip.line}: {display.number(flip.before)} -> {display.number(flip.after)}"
+                )

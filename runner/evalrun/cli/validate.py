@@ -1,0 +1,34 @@
+"""`evalrun validate`."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from evalrun import local, manifest
+from evalrun.cli import display
+from evalrun.errors import Unavailable
+from evalrun.execution import Execution
+from evalrun.planning.draft import draft
+
+log = logging.getLogger(__name__)
+# A manifest is often checked where its model is out of reach, or before the model exists.
+_OUT_OF_REACH = ("ModelNotFound", "AccessDenied", "BucketNotFound")
+
+
+def main(file: Path) -> int:
+    run = local.for_this_machine(manifest.load(file))
+    manifest.make_importable(file)
+    with tempfile.TemporaryDirectory() as folder:
+        drafted = draft(Execution(run, "validate"), Path(folder))
+    for error in drafted.model_errors:
+        if not isinstance(error, Unavailable) and error.reason not in _OUT_OF_REACH:
+            raise error
+        log.warning("%s\nThe model was not checked, and prompts are shown without its chat template.", error)
+    for label, planned in drafted.plan.evaluators.items():
+        print(
+            f"{label}: {planned.rows} rows, {planned.invalid} invalid; metrics: {', '.join(planned.metrics)}"
+        )
+        if planned.first_prompt is not None:
+            print(f"--- first prompt ---\n{display.inert(planned.first_prompt)}\n--- end ---")
+    print(f"{file} is valid: {len(drafted.requests)} requests.")
+    return 0

@@ -1,0 +1,13 @@
+"""The shapes that a row can have. A new type is a file here and an entry in EVAL_TYPES."""
+
+from evalrun.eval_types.choices import MULTI_CHOICE, SINGLE_CHOICE
+from evalrun.eval_types.code import CODE
+from evalrun.eval_types.freeform import FREEFORM
+from evalrun.eval_types.preference import PREFERENCE
+from evalrun.eval_types.qa import MULTI_ANSWER, QA
+from evalrun.eval_types.text import TEXT_SCORE
+
+EVAL_TYPES = {
+    each.name: each
+    for each in (TEXT_SCORE, QA, MULTI_ANSWER, SINGLE_CHOICE, MULTI_CHOICE, PREFERENCE, FREEFORM, CODE)
+}

@@ -1,0 +1,56 @@
+"""One execution of a run: its spec, its storage, and where its files lie."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from evalrun.storage import Storage, uris
+from evalrun_api import reports
+from evalrun_api.model import Model
+from evalrun_api.spec import EvalRun, EvalRunSpec
+
+Role = Literal["model", "judge"]
+Reporter = Callable[[reports.Report], None]
+
+
+@dataclass(frozen=True)
+class Execution:
+    run: EvalRun
+    id: str
+
+    @property
+    def spec(self) -> EvalRunSpec:
+        return self.run.spec
+
+    @cached_property
+    def storage(self) -> Storage:
+        return Storage(self.spec.storage, _secret(reports.MODEL_HUB_TOKEN))
+
+    @property
+    def run_folder(self) -> str:
+        return uris.join(self.spec.output.uri, "runs", self.run.metadata.namespace, self.run.metadata.name)
+
+    def uri(self, *names: str) -> str:
+        return uris.join(self.run_folder, self.id, *names)
+
+    def model(self, role: Role) -> Model:
+        model = self.spec.judge if role == "judge" else self.spec.model
+        assert model
+        return model
+
+    def gpus(self, role: Role) -> int:
+        return (self.spec.judge_resources if role == "judge" else self.spec.infer_resources).gpus
+
+    def model_storage(self, role: Role) -> Storage:
+        token = _secret(reports.JUDGE_HUB_TOKEN) if role == "judge" else None
+        return Storage(self.spec.storage, token) if token else self.storage
+
+    def api_key(self, role: Role) -> str | None:
+        return (_secret(reports.JUDGE_API_KEY) if role == "judge" else None) or _secret(reports.MODEL_API_KEY)
+
+
+def _secret(variable: str) -> str | None:
+    # A Secret made from a file usually ends in a newline.
+    return os.environ.get(variable, "").strip() or None

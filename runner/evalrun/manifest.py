@@ -1,0 +1,94 @@
+"""Reading a manifest file into an EvalRun whose paths no longer depend on the working folder."""
+
+import difflib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+
+from evalrun.errors import InvalidInput
+from evalrun.storage import uris
+from evalrun_api.spec import EvalRun
+
+_URI_FIELDS = {"uri", "chatTemplateUri"}
+_FREE_FORM = {"keys", "engineArgs", "chatTemplateArgs", "pod", "stages", "headers", "headersFromEnv"}
+
+
+def load(path: Path) -> EvalRun:
+    """The file may hold other resources too, such as the run's Secrets."""
+    try:
+        documents = [d for d in YAML(typ="safe", pure=True).load_all(path.read_bytes()) if d is not None]
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from error
+    except (YAMLError, RecursionError, ValueError) as error:
+        raise InvalidInput(_yaml_problem(path, error)) from error
+    runs = [d for d in documents if isinstance(d, dict) and d.get("kind") == "EvalRun"]
+    if len(runs) != 1:
+        raise InvalidInput(f"{path} must hold exactly one document with `kind: EvalRun`; it has {len(runs)}.")
+    runs[0].pop("status", None)
+    run = _validated(path, runs[0])
+    return _validated(
+        path, _anchored(run.model_dump(mode="json", exclude_unset=True), path.absolute().parent)
+    )
+
+
+def _yaml_problem(path: Path, error: Exception) -> str:
+    # The library's own text quotes the line, which may be part of a Secret.
+    mark = getattr(error, "problem_mark", None)
+    place = f"{path} line {mark.line + 1}" if mark else str(path)
+    problem = str(getattr(error, "problem", None) or type(error).__name__).partition(" with value")[0]
+    return f"{place} is not valid YAML: {problem}."
+
+
+def _validated(path: Path, document: Any) -> EvalRun:
+    try:
+        return EvalRun.model_validate(document)
+    except ValidationError as error:
+        problems = "".join(f"\n  {_field_problem(details)}" for details in error.errors())
+        raise InvalidInput(f"{path} is not a valid EvalRun:{problems}", "InvalidSpec") from error
+
+
+def _field_problem(details: ErrorDetails) -> str:
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in details["loc"])[1:]
+    if details["type"] != "extra_forbidden":
+        return f"{place}: {details['msg'].removeprefix('Value error, ')}"
+    known = _fields_at(details["loc"][:-1])
+    nearest = difflib.get_close_matches(str(details["loc"][-1]), known, n=1)
+    advice = f"did you mean {nearest[0]}?" if nearest else f"the fields here are {', '.join(known)}"
+    return f"{place}: unknown field; {advice}"
+
+
+def _fields_at(location: Sequence[int | str]) -> list[str]:
+    model: type[BaseModel] = EvalRun
+    for name in (part for part in location if isinstance(part, str)):
+        annotation = next(field.annotation for field in model.model_fields.values() if field.alias == name)
+        candidates = (annotation, *get_args(annotation))
+        model = next(c for c in candidates if isinstance(c, type) and issubclass(c, BaseModel))
+    return [str(field.alias) for field in model.model_fields.values()]
+
+
+def _anchored(value: Any, base: Path, field: str = "") -> Any:
+    if isinstance(value, list):
+        return [_anchored(item, base) for item in value]
+    if not isinstance(value, dict) or field in _FREE_FORM:
+        return uris.absolute(value, base) if field in _URI_FIELDS and value else value
+    fields = {name: _anchored(item, base, name) for name, item in value.items()}
+    if field in ("model", "judge"):
+        for name in ("tokenizer",) if fields.get("endpoint") else ("name", "tokenizer"):
+            if fields.get(name) and _is_folder(fields[name], base):
+                fields[name] = uris.absolute(fields[name], base)
+    return fields
+
+
+def _is_folder(name: str, base: Path) -> bool:
+    """As in transformers, a folder wins over a hub id of the same spelling."""
+    return name.startswith((".", "/", "~")) or (not uris.scheme(name) and (base / name).is_dir())
+
+
+def make_importable(path: Path) -> None:
+    """A team's metric may lie beside the manifest. It comes last, so it can shadow no installed module."""
+    sys.path.append(str(path.absolute().parent))

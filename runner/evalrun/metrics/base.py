@@ -1,0 +1,125 @@
+"""A metric says how to ask, and turns a row's responses into statistics that an aggregate sums up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalrun.eval_types.base import Keys
+from evalrun.prompts import asks
+from evalrun.prompts.asks import Ask
+from evalrun.replies import Reply
+from evalrun.requests import Likelihood
+from evalrun.rows.row import Row
+from evalrun.statistics.aggregates import MEAN, Aggregate
+from evalrun.verdicts import Verdict
+from evalrun_api.evaluator import Evaluator
+
+
+@dataclass(frozen=True, slots=True)
+class Grade:
+    """How one reply, or one whole row, did."""
+
+    score: float | None
+    pred: Any = None
+    statistics: tuple[float, ...] | None = None
+    """One for each field of the aggregate, where that is not just the score."""
+    unparsed: bool = False
+    details: Any = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def numbers(self) -> tuple[float, ...]:
+        return self.statistics or (self.score or 0.0,)
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One reply that holds an answer, with what it is graded against."""
+
+    row: Row
+    evaluator: Evaluator
+    answer: str
+    is_cut_off: bool = False
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Grader:
+    """Grades single replies. Means, majority votes and pass@k are all built on it."""
+
+    name: str
+    grade: Callable[[Case], Grade]
+    unanswered: Callable[[Keys], Grade] = lambda keys: Grade(0.0, unparsed=True)
+    same: Callable[[Any, Any], bool] | None = None
+    """Whether two preds are one answer. Without it there is no majority vote."""
+    judge_task: Callable[[Case], tuple[str, dict[str, str]]] | None = None
+    """For a judge: what it is to decide, and the texts that it is shown, by title."""
+    check_setup: Callable[[Evaluator], None] = lambda evaluator: None
+    """Raises an EvalrunError where grading cannot work on this machine."""
+    wall_seconds: Callable[[Row, Evaluator], float] = lambda row, evaluator: 0.0
+    """How long one reply may keep it waiting for other processes."""
+    warm_up: Callable[[], object] = lambda: None
+    """Slow imports, which should not count against a row's time limit."""
+
+
+@dataclass(slots=True)
+class Evidence:
+    """All that was learnt about one row."""
+
+    row: Row
+    likelihoods: dict[str, list[Likelihood]] = field(default_factory=dict)
+    """By the name of the ask."""
+    replies: list[Reply] = field(default_factory=list)
+    verdicts: dict[str, list[Verdict | None]] = field(default_factory=dict)
+    """By the name of the grader, one for each reply."""
+    _grades: dict[str, list[Grade]] = field(default_factory=dict)
+
+    def grades(self, grader: Grader, evaluator: Evaluator) -> list[Grade]:
+        if grader.name not in self._grades:
+            verdicts = self.verdicts.get(grader.name) or [None] * len(self.replies)
+            self._grades[grader.name] = [
+                grader.grade(Case(self.row, evaluator, reply.answer, reply.is_cut_off, verdict))
+                if reply.answer
+                else grader.unanswered(self.row.keys)
+                for reply, verdict in zip(self.replies, verdicts, strict=True)
+            ]
+        return self._grades[grader.name]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    eval_types: tuple[str, ...]
+    ask: Ask
+    score: Callable[[Evidence, Evaluator], Grade]
+    aggregate: Aggregate = MEAN
+    lower_is_better: bool = False
+    grader: Grader | None = None
+    check_row: Callable[[Row, Evaluator], None] = lambda row, evaluator: None
+    """Raises InvalidRow for a row that it could not score, before any model is asked."""
+    on_replies: "Metric | None" = None
+    """The same metric read from generated text, where likelihoods are not to be had."""
+    is_classification: bool = False
+
+
+def per_reply(grader: Grader, eval_types: tuple[str, ...], name: str | None = None, **options: Any) -> Metric:
+    """The metric that is a grader's mean over a row's samples."""
+
+    def score(evidence: Evidence, evaluator: Evaluator) -> Grade:
+        return mean_of(evidence.grades(grader, evaluator))
+
+    return Metric(name or grader.name, eval_types, asks.GENERATE, score, grader=grader, **options)
+
+
+def mean_of(grades: Sequence[Grade]) -> Grade:
+    if len(grades) == 1:
+        return grades[0]
+    columns = zip(*(grade.numbers for grade in grades), strict=True)
+    return Grade(
+        score=sum(grade.score or 0.0 for grade in grades) / len(grades),
+        pred=[grade.pred for grade in grades],
+        statistics=tuple(sum(column) / len(grades) for column in columns),
+        unparsed=any(grade.unparsed for grade in grades),
+        details=[{"score": grade.score, **(grade.details or {})} for grade in grades],
+        notes=tuple(note for grade in grades for note in grade.notes),
+    )

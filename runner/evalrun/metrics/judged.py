@@ -1,0 +1,67 @@
+"""Metrics that a judge decides: 1 or 0 for each reply."""
+
+from evalrun.errors import InvalidRow
+from evalrun.metrics.base import Case, Grade, Grader, per_reply
+from evalrun.metrics.patterns import require
+from evalrun.metrics.reference import golds
+from evalrun.prompts import conversation
+from evalrun.rows.row import Row
+from evalrun_api.evaluator import Evaluator
+
+Task = tuple[str, dict[str, str]]
+
+
+def _setting(case: Case) -> dict[str, str]:
+    keys = case.row.keys
+    history = conversation.transcript(keys.get("history", []))
+    return {"Earlier conversation": history, "Context": keys["context"], "Question": keys["question"]}
+
+
+def _semantic(case: Case) -> Task:
+    references = golds(case)
+    question = "Does the reply reach the same final answer as " + (
+        "the reference?" if len(references) == 1 else "at least one line of the reference?"
+    )
+    advice = "Wording and format do not matter. A reply that offers several answers, or none, does not."
+    return f"{question} {advice}", _setting(case) | {"Reference": "\n".join(references), "Reply": case.answer}
+
+
+def _rubric(case: Case) -> Task:
+    question = "Does the reply meet every point of the rubric? Go by the rubric alone."
+    return question, _setting(case) | {"Rubric": case.row.keys["rubric"], "Reply": case.answer}
+
+
+def _code(case: Case) -> Task:
+    question = (
+        "Does the reply's code do what the question specifies, for every valid input? "
+        "It may continue code that the question begins. Style does not matter."
+    )
+    return question, _setting(case) | {"Rubric": case.evaluator.rubric or "", "Reply": case.answer}
+
+
+def _grade(case: Case) -> Grade:
+    assert case.verdict
+    return Grade(float(case.verdict.is_pass), case.answer, details={"judge": case.verdict.reasoning})
+
+
+def _has_question(row: Row, evaluator: Evaluator) -> None:
+    if not row.keys["question"].strip():
+        raise InvalidRow(
+            "empty_question", "the judge needs the question; name its column in dataset.keys.question"
+        )
+
+
+def _has_rubric(row: Row, evaluator: Evaluator) -> None:
+    _has_question(row, evaluator)
+    require(row, "rubric")
+
+
+METRICS = (
+    per_reply(
+        Grader("semantic_judge", _grade, judge_task=_semantic),
+        ("key2_qa", "key2_q_ma"),
+        check_row=_has_question,
+    ),
+    per_reply(Grader("rubric_judge", _grade, judge_task=_rubric), ("freeform",), check_row=_has_rubric),
+    per_reply(Grader("code_judge", _grade, judge_task=_code), ("code",), check_row=_has_question),
+)

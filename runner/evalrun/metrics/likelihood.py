@@ -1,0 +1,61 @@
+"""Metrics that compare the likelihoods of given answers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalrun.eval_types.choices import check_letters_suffice
+from evalrun.metrics.base import Evidence, Grade, Metric
+from evalrun.prompts import asks
+from evalrun.prompts.asks import Ask
+from evalrun.requests import Likelihood
+from evalrun_api.evaluator import Evaluator
+
+
+def likeliest(evidence: Evidence, ask: Ask, per_character: bool = False) -> Grade:
+    """The choice with the highest summed log-likelihood, the first on a tie."""
+    likelihoods, keys = evidence.likelihoods[ask.name], evidence.row.keys
+    lengths = [len(choice) if per_character else 1 for choice in keys["choices"]]
+    values = [likelihood.logprob / length for likelihood, length in zip(likelihoods, lengths, strict=True)]
+    chosen = values.index(max(values))
+    return Grade(float(chosen == keys["label"]), chosen, details=_details(likelihoods))
+
+
+def _details(likelihoods: Sequence[Likelihood]) -> dict[str, Any]:
+    return {
+        "loglikelihoods": [each.logprob for each in likelihoods],
+        "tokens": [each.tokens for each in likelihoods],
+    }
+
+
+def _choice_accuracy(name: str, ask: Ask, per_character: bool = False, **options: Any) -> Metric:
+    return Metric(
+        name,
+        ("key3_q_choices_a",),
+        ask,
+        lambda evidence, _: likeliest(evidence, ask, per_character),
+        **options,
+    )
+
+
+def _win_rate(name: str, per_token: bool) -> Metric:
+    """The better answer wins only when it is strictly likelier."""
+
+    def score(evidence: Evidence, evaluator: Evaluator) -> Grade:
+        pair = evidence.likelihoods[asks.BOTH_ANSWERS.name]
+        better, rejected = (each.logprob / (each.tokens if per_token else 1) for each in pair)
+        return Grade(
+            float(better > rejected), {"ll_better": better, "ll_rejected": rejected}, details=_details(pair)
+        )
+
+    return Metric(name, ("key3_q_a_rejected",), asks.BOTH_ANSWERS, score)
+
+
+METRICS = (
+    _choice_accuracy("ll_choice_acc", asks.CHOICE_TEXTS),
+    _choice_accuracy("ll_choice_acc_norm", asks.CHOICE_TEXTS, per_character=True),
+    _choice_accuracy(
+        "ll_letter_acc", asks.CHOICE_LETTERS, check_row=lambda row, _: check_letters_suffice(row.keys)
+    ),
+    _win_rate("pairwise_ll_winrate", per_token=False),
+    _win_rate("pairwise_ll_winrate_norm", per_token=True),
+)

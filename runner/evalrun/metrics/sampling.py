@@ -1,0 +1,59 @@
+"""Metrics over several samples of a row, built on another metric's grades."""
+
+import dataclasses
+import math
+
+from evalrun.errors import InvalidRow
+from evalrun.metrics.base import Evidence, Grade, Metric, mean_of
+from evalrun.rows.row import Row
+from evalrun.statistics.aggregates import MEAN
+from evalrun_api.evaluator import Evaluator
+
+MAJORITY = "majority"
+
+
+def sample_count(row: Row, evaluator: Evaluator) -> int:
+    return len(row.recorded) if row.recorded else evaluator.generation.samples
+
+
+def chance_of_a_pass(samples: int, passes: int, k: int) -> float:
+    """Chen et al.'s unbiased pass@k: the chance that k of the samples, drawn at random, hold a pass."""
+    return 1 - math.comb(samples - passes, k) / math.comb(samples, k)
+
+
+def pass_at(k: int, base: Metric) -> Metric:
+    """A sample passes when the base metric gives it a full score."""
+
+    def score(evidence: Evidence, evaluator: Evaluator) -> Grade:
+        assert base.grader
+        grades = evidence.grades(base.grader, evaluator)
+        chance = chance_of_a_pass(len(grades), sum(grade.score == 1 for grade in grades), k)
+        return dataclasses.replace(mean_of(grades), score=chance, statistics=None)
+
+    def check_row(row: Row, evaluator: Evaluator) -> None:
+        base.check_row(row, evaluator)
+        if (count := sample_count(row, evaluator)) < k:
+            message = f"pass@{k} needs {k} samples a row, but there are {count}; give more, or lower k"
+            raise InvalidRow("too_few_samples", message)
+
+    return Metric(
+        f"pass@{k}", base.eval_types, base.ask, score, MEAN, grader=base.grader, check_row=check_row
+    )
+
+
+def majority(base: Metric) -> Metric:
+    """The base metric of the most frequent answer, the first seen on a tie. Unparsed samples do not vote."""
+
+    def score(evidence: Evidence, evaluator: Evaluator) -> Grade:
+        assert base.grader
+        assert base.grader.same
+        grades = evidence.grades(base.grader, evaluator)
+        camps: list[list[Grade]] = []
+        for grade in (grade for grade in grades if not grade.unparsed):
+            camp = next((camp for camp in camps if base.grader.same(camp[0].pred, grade.pred)), None)
+            camps.append([grade]) if camp is None else camp.append(grade)
+        winners = max(camps, key=len, default=[])
+        chosen = (winners or grades)[0]
+        return dataclasses.replace(chosen, details={"answer": chosen.pred, "votes": len(winners)})
+
+    return dataclasses.replace(base, name=MAJORITY, score=score, is_classification=False)

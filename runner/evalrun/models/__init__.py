@@ -1,0 +1,1 @@
+"""From a model in a spec to exact files, a chat template and a key."""

@@ -1,0 +1,150 @@
+"""A model's files: listing and pinning them in prepare, and fetching exactly those in infer."""
+
+import hashlib
+import json
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from evalrun.errors import InvalidInput, RunFailed, Unavailable
+from evalrun.hashing import digest
+from evalrun.storage import Storage, uris
+from evalrun_api.base import Record
+
+_SETTINGS_ENDINGS = (".json", ".txt", ".model", ".jinja", ".tiktoken")
+_TRAINING_FILES = ("trainer_state", "training_args", "optimizer", "scheduler", "all_results", "eval_results")
+_PROBES = 64
+_PROBE_BYTES = 16384
+
+
+class Source(Record):
+    uri: str
+    files: dict[str, str]
+    """File name to version."""
+
+    @property
+    def identity(self) -> str:
+        return digest(self.files)
+
+
+def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, weights: bool) -> Source:
+    """`trusted` admits Python files and pickled weights. Without `weights`, only a tokenizer is wanted."""
+    uri = _located(storage, name, revision)
+    found = {uris.below(uri, entry.uri): entry.version for entry in storage.walk(uri)}
+    if not found:
+        message = (
+            f"There is no model at {name}: it must be a folder or prefix with config.json and the weights."
+        )
+        raise InvalidInput(message, "ModelNotFound")
+    names = [name for name in found if "/" not in name and not name.startswith((".", *_TRAINING_FILES))]
+    chosen = [
+        name for name in names if name.endswith(_SETTINGS_ENDINGS) or (trusted and name.endswith(".py"))
+    ]
+    if weights:
+        chosen += _weight_files(name, names, trusted)
+    if not uris.scheme(uri):
+        found = {name: f"{found[name]}-{_probe(Path(uri, name))}" for name in chosen}
+    return Source(uri=uri, files={name: found[name] for name in sorted(chosen)})
+
+
+def read_settings(storage: Storage, source: Source, name: str) -> dict[str, Any]:
+    """One of the JSON files; empty if the model has none of that name."""
+    if name not in source.files:
+        return {}
+    try:
+        return dict(json.loads(storage.read(uris.join(source.uri, name))))
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(
+            f"{uris.join(source.uri, name)} is not a JSON object: {error}.", "BadModel"
+        ) from error
+
+
+def fetch(storage: Storage, source: Source) -> str:
+    """A local folder with the pinned files. Files that changed since the pin are refused."""
+    match uris.scheme(source.uri):
+        case "hf":
+            return str(storage.hub.download(source.uri, list(source.files)))
+        case "s3":
+            return str(_from_s3(storage, source))
+    present = {uris.below(source.uri, entry.uri): entry.version for entry in storage.walk(source.uri)}
+    for name, version in source.files.items():
+        if name not in present or f"{present[name]}-{_probe(Path(source.uri, name))}" != version:
+            raise _changed(uris.join(source.uri, name))
+    return source.uri
+
+
+def _located(storage: Storage, name: str, revision: str | None) -> str:
+    if name.startswith("/") or uris.scheme(name) not in ("", "hf"):
+        return name.rstrip("/")
+    repository, _, own_revision = name.removeprefix("hf://").partition("@")
+    if repository.count("/") > 1:
+        raise InvalidInput(f"{name} is neither a folder nor a hub id (OWNER/NAME).", "ModelNotFound")
+    wanted = own_revision or quote(revision or "main", safe="")
+    return f"hf://{repository}@{storage.hub.commit(f'hf://{repository}@{wanted}')}"
+
+
+def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
+    if "config.json" not in names:
+        message = f"{model} has no config.json. Name a folder written by transformers' save_pretrained."
+        raise InvalidInput(message, "BadModel")
+    if safe := [name for name in names if name.endswith(".safetensors")]:
+        # Some repositories hold the same weights a second time, in their makers' own layout.
+        return [name for name in safe if name.startswith("model")] or safe
+    pickled = [name for name in names if name.startswith("pytorch_model") and name.endswith(".bin")]
+    if pickled and trusted:
+        return pickled
+    if pickled:
+        message = f"{model} has only pickled weights. Save it as safetensors, or set trustRemoteCode."
+        raise InvalidInput(message, "BadModel")
+    raise InvalidInput(f"{model} has no weights (*.safetensors). Is its upload complete?", "BadModel")
+
+
+def _probe(path: Path) -> str:
+    """Checkpoints of one model have equal sizes, and archives and images give them equal times too."""
+    probes = hashlib.sha256()
+    try:
+        with path.open("rb") as file:
+            stride = max(path.stat().st_size // _PROBES, _PROBE_BYTES)
+            for number in range(_PROBES):
+                file.seek(number * stride)
+                probes.update(file.read(_PROBE_BYTES))
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.", "BadModel") from error
+    return probes.hexdigest()[:16]
+
+
+def _from_s3(storage: Storage, source: Source) -> Path:
+    # Beside the hub's cache, so that one cache volume serves both.
+    folder = (
+        Path(os.environ.get("HF_HOME", "~/.cache/huggingface")).expanduser() / "evalrun" / source.identity
+    )
+
+    def download(name: str) -> None:
+        uri, unfinished = uris.join(source.uri, name), folder / f".{uuid.uuid4().hex}"
+        try:
+            storage.s3.download(uri, unfinished)
+            if storage.s3.version(uri) != source.files[name]:
+                raise _changed(uri)
+            unfinished.replace(folder / name)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(download, [name for name in source.files if not (folder / name).exists()]))
+    except OSError as error:
+        message = (
+            f"Cannot store the model in {folder}: {error.strerror}. Point HF_HOME at a volume with room."
+        )
+        raise Unavailable(message, "ModelCacheNotWritable") from error
+    return folder
+
+
+def _changed(uri: str) -> RunFailed:
+    return RunFailed(
+        f"{uri} changed after the run began. Set spec.rerun to evaluate it as it is now.", "ModelChanged"
+    )

@@ -1,0 +1,127 @@
+"""Planning one evaluator: its rows checked and written down, its requests rendered."""
+
+import gzip
+import hashlib
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from evalrun import metrics
+from evalrun.engines.stopping import opens_thinking
+from evalrun.errors import InvalidInput, InvalidRow
+from evalrun.eval_types import EVAL_TYPES
+from evalrun.eval_types.text import EMPTY_TEXT
+from evalrun.hashing import digest
+from evalrun.metrics import sampling
+from evalrun.models.pinning import PinnedModel
+from evalrun.planning import checks
+from evalrun.planning.plan import EvaluatorPlan, row_line
+from evalrun.planning.problems import Problems
+from evalrun.prompts.prompter import Prompter
+from evalrun.requests import GenerationRequest, LikelihoodRequest, Request
+from evalrun.rows.examples import Examples
+from evalrun.rows.reading import RowReader
+from evalrun.rows.row import Row
+from evalrun.storage import Storage, uris
+from evalrun.store.encoding import key_of
+from evalrun_api.evaluator import Evaluator
+
+log = logging.getLogger(__name__)
+MOST_GROUPS = 1000
+
+
+class EvaluatorPlanner:
+    def __init__(self, storage: Storage, evaluator: Evaluator, model: PinnedModel) -> None:
+        self._evaluator = evaluator
+        self.requests: dict[str, Request] = {}
+        first, self._rows = _first_good(RowReader(storage, evaluator).rows())
+        self._names = evaluator.metrics or [
+            EVAL_TYPES[evaluator.eval_type].default_metric(evaluator, first.keys)
+        ]
+        self.metrics = metrics.resolve(evaluator, self._names)
+        checks.check_evaluator(evaluator, self.metrics, model)
+        self._examples = Examples(storage, evaluator)
+        asks = {} if evaluator.is_recorded else {metric.ask.name: metric.ask for metric in self.metrics}
+        self._prompters = {
+            name: Prompter(evaluator, model, self._examples, ask) for name, ask in asks.items()
+        }
+        self._problems, self._notes = Problems(), Counter[str]()
+        self._sample_counts: set[int] = set()
+        self._groups: set[str | None] = set()
+        self._data_hash = hashlib.sha256()
+
+    def write_rows(self, path: Path) -> EvaluatorPlan:
+        added = checks.added_columns(self._evaluator)
+        with gzip.open(path, "wt", compresslevel=1) as file:
+            for row in self._rows:
+                checks.check_columns_are_free(row, added)
+                self._plan_row(row)
+                file.write(row_line(row))
+        self._judge_the_whole()
+        prompt = self._evaluator.prompt.model_dump(exclude={"few_shot": {"uri"}}, exclude_defaults=True)
+        return EvaluatorPlan(
+            metrics=metrics.with_sampling(self._evaluator, self._names, min(self._sample_counts, default=1)),
+            rows=self._problems.rows,
+            invalid=self._problems.counts.total(),
+            data_hash=self._data_hash.hexdigest()[:32],
+            prompt_hash=digest([prompt, self._examples.ids]),
+            first_prompt=next(map(_prompt_text, self.requests.values()), None),
+            notes=dict(self._notes),
+        )
+
+    def _plan_row(self, row: Row) -> None:
+        try:
+            if not row.error:
+                for metric in self.metrics:
+                    metric.check_row(row, self._evaluator)
+                self._ask_about(row)
+                self._sample_counts.add(sampling.sample_count(row, self._evaluator))
+        except InvalidRow as cause:
+            row.refuse(cause)
+        self._problems.add(row.place, row.error, row.error_message)
+        self._data_hash.update(row.id.encode())
+        self._groups.add(row.group)
+        if len(self._groups) > MOST_GROUPS:
+            raise InvalidInput(f"groupBy {self._evaluator.group_by} has more than {MOST_GROUPS} values.")
+
+    def _ask_about(self, row: Row) -> None:
+        asked = {name: prompter.requests(row) for name, prompter in self._prompters.items()}
+        for name, requests in asked.items():
+            row.requests[name] = [key_of(request) for request in requests]
+            self.requests.update(zip(row.requests[name], requests, strict=True))
+            if isinstance(requests[0], GenerationRequest) and isinstance(requests[0].prompt, str):
+                row.thinking_open = opens_thinking(requests[0].prompt)
+        if asked and any(example.id == row.id for example in self._examples.before(row)):
+            self._notes["shown_as_own_example"] += 1
+
+    def _judge_the_whole(self) -> None:
+        problems, evaluator = self._problems, self._evaluator
+        if problems.rows == problems.counts[EMPTY_TEXT]:
+            raise InvalidInput(f"{uris.shown(evaluator.dataset.uri)} has no rows to score.", "InvalidData")
+        if problems.are_too_many(evaluator.max_invalid):
+            reason = "MissingColumn" if problems.counts["missing_column"] == problems.rows else "InvalidData"
+            raise InvalidInput(problems.describe(evaluator.max_invalid), reason)
+        if problems.invalid:
+            log.warning("%s: %s", evaluator.label, problems.describe(evaluator.max_invalid))
+        if leaked := self._notes["shown_as_own_example"]:
+            log.warning("%s: %d rows are among their own few-shot examples.", evaluator.label, leaked)
+
+
+def _first_good(rows: Iterator[Row]) -> tuple[Row, Iterable[Row]]:
+    """A good row from near the start, and all the rows."""
+    head: list[Row] = []
+    for row in rows:
+        head.append(row)
+        if not row.error or len(head) == 1000:
+            break
+    return head[-1] if head else Row("", {}), chain(head, rows)
+
+
+def _prompt_text(request: Request) -> str:
+    if isinstance(request, GenerationRequest):
+        prompt = request.prompt
+        return prompt if isinstance(prompt, str) else json.dumps(prompt, indent=2, ensure_ascii=False)
+    return request.context if isinstance(request, LikelihoodRequest) else request.text

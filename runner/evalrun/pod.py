@@ -1,0 +1,95 @@
+"""`evalrun-stage`: one stage in a process of its own, as a pod runs it. See evalrun_api.reports."""
+
+import argparse
+import contextlib
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import get_args
+
+from evalrun.errors import EvalrunError, InvalidInput, Unavailable
+from evalrun.execution import Execution, Reporter
+from evalrun_api import reports
+from evalrun_api.spec import EvalRun
+
+log = logging.getLogger(__name__)
+_TERMINATION_BYTES = 4000
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="evalrun-stage", description="Runs one stage for the operator.")
+    parser.add_argument("stage", choices=get_args(reports.StageName))
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("execution_id")
+    parser.add_argument("shards", type=int)
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    # Unwinding stores what is finished. The exit code must not be 0, which would complete the shard.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(reports.EXIT_TERMINATED))
+
+    def report(message: reports.Report) -> None:
+        sys.stdout.write("".join(f"{line}\n" for line in reports.encode(arguments.execution_id, message)))
+        sys.stdout.flush()
+
+    try:
+        _run(
+            arguments.stage,
+            Execution(_manifest(arguments.manifest), arguments.execution_id),
+            arguments.shards,
+            report,
+        )
+    except EvalrunError as error:
+        return _fail(error, report)
+    except OSError as error:  # a full disk, or a local run that is gone
+        return _fail(Unavailable(f"{error.strerror or error}: {error.filename or ''}", "SystemError"), report)
+    except KeyboardInterrupt:
+        return reports.EXIT_TERMINATED
+    return 0
+
+
+def _manifest(path: Path) -> EvalRun:
+    try:
+        return EvalRun.model_validate_json(path.read_bytes())
+    except ValueError as error:
+        message = f"This runner cannot read the spec; is its image older than the operator? {error}"
+        raise InvalidInput(message, "InvalidSpec") from error
+
+
+def _run(stage: reports.StageName, execution: Execution, shards: int, report: Reporter) -> None:
+    # Imported singly, so that infer gets to its model sooner.
+    match stage:
+        case "prepare":
+            from evalrun.stages import prepare
+
+            prepare.run(execution, report)
+        case "infer":
+            from evalrun.stages import infer
+
+            infer.run(execution, report, int(os.environ.get("JOB_COMPLETION_INDEX", "0")), shards)
+        case "judge":
+            from evalrun.stages import judge
+
+            judge.run(execution, report)
+        case "score":
+            from evalrun.stages import score
+
+            score.run(execution, report)
+
+
+def _fail(error: EvalrunError, report: Reporter) -> int:
+    failed = reports.Failed(reason=error.reason, message=error.message.encode(errors="replace").decode())
+    with contextlib.suppress(OSError):
+        report(failed)
+    while len(text := failed.model_dump_json().encode()) > _TERMINATION_BYTES:
+        failed = failed.model_copy(update={"message": failed.message[: len(failed.message) * 3 // 4] + "…"})
+    with contextlib.suppress(OSError):
+        Path(os.environ.get("EVALRUN_TERMINATION_LOG", "/dev/termination-log")).write_bytes(text)
+    if isinstance(error, Unavailable):
+        return reports.EXIT_RETRY
+    return reports.EXIT_INVALID if isinstance(error, InvalidInput) else reports.EXIT_PERMANENT
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""From a row to the requests that ask a model about it."""

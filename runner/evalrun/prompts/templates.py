@@ -1,0 +1,55 @@
+"""Users' Jinja templates, sandboxed. A row's text is data in them, and is never rendered again."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import jinja2
+from jinja2 import meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from evalrun.errors import InvalidInput, InvalidRow
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    finalize=lambda value: "" if value is None else value,
+)
+
+
+def variables_in(text: str, field: str) -> set[str]:
+    """The names that a template reads, `row["some column"]` included. Refuses a broken template."""
+    try:
+        _compiled(text)
+    except jinja2.TemplateSyntaxError as error:
+        message = f"The prompt's {field} is broken at its line {error.lineno}: {error.message}"
+        raise InvalidInput(message, "BadTemplate") from error
+    names = meta.find_undeclared_variables(_ENVIRONMENT.parse(text))
+    if field == "template" and not names:
+        message = (
+            "prompt.template uses nothing from the row, so all prompts would be equal. Write {{ question }}."
+        )
+        if text:
+            raise InvalidInput(message, "BadTemplate")
+    return names | {
+        quoted or plain for _, quoted, plain in re.findall(r"""\brow(?:\[(["'])(.+?)\1\]|\.(\w+))""", text)
+    }
+
+
+def render(text: str, variables: Mapping[str, Any]) -> str:
+    try:
+        return _compiled(text).render(variables)
+    except jinja2.UndefinedError as error:
+        missing = re.match(r"'(\w+)' is undefined", str(error))
+        near = difflib.get_close_matches(missing[1], list(variables), n=1) if missing else []
+        advice = f"did you mean {near[0]}?" if near else f"it can use {', '.join(variables)}"
+        raise InvalidRow("template_error", f"in the template, {error}; {advice}") from error
+    except Exception as error:  # a template can raise whatever Python can
+        raise InvalidRow("template_error", f"the template failed: {error}") from error
+
+
+@lru_cache(maxsize=1024)
+def _compiled(text: str) -> jinja2.Template:
+    return _ENVIRONMENT.from_string(text)

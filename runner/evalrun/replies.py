@@ -1,0 +1,31 @@
+"""From what a model wrote to the part that is scored."""
+
+from dataclasses import dataclass
+
+from evalrun.answers import text
+from evalrun.answers.reasoning import split_thinking
+from evalrun.requests import Generated
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """As written, thinking tags included."""
+    thinking: str
+    answer: str
+    """Empty when there is none: a refusal, unfinished thinking, or no match of answerPattern."""
+    is_cut_off: bool
+
+
+def read(generated: Generated, thinking_open: bool = False, answer_pattern: str | None = None) -> Reply:
+    thought = split_thinking(generated.text, thinking_open)
+    has_answer = not thought.unfinished and generated.finish != "refusal" and thought.answer.strip()
+    answer = thought.answer if has_answer else ""
+    if answer and answer_pattern:
+        answer = text.extract(answer, answer_pattern) or ""
+    return Reply(
+        text=generated.text,
+        thinking="\n".join(filter(None, [generated.reasoning, thought.thinking])),
+        answer=answer,
+        is_cut_off=generated.finish == "length" or thought.unfinished,
+    )

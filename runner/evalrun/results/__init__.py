@@ -1,0 +1,1 @@
+"""The files that an execution leaves for its users."""

@@ -1,0 +1,91 @@
+"""Two results of one evaluator, paired row by row."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evalrun.results import reading
+from evalrun.results.reading import Result
+from evalrun.statistics import aggregates, paired
+from evalrun.storage import Storage
+
+_RowKey = tuple[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Scored:
+    line: int
+    group: str | None
+    score: float | None
+    statistics: dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A row whose eval_score changed."""
+
+    id: str
+    line: int
+    """In the second result's samples.jsonl."""
+    before: float | None
+    after: float | None
+
+
+class Comparison:
+    """Rows are paired by eval_id; rows of equal content, in the order of their files."""
+
+    def __init__(self, storage: Storage, first: Result, second: Result, label: str) -> None:
+        self._before, self._after = _valid_rows(storage, first, label), _valid_rows(storage, second, label)
+        self._sources = first.evaluator_provenance(label), second.evaluator_provenance(label)
+        self._paired = [key for key in self._after if key in self._before]
+
+    @property
+    def metrics(self) -> list[str]:
+        return [name for name in self._sources[1]["metrics"] if name in self._sources[0]["metrics"]]
+
+    def is_lower_better(self, metric: str) -> bool:
+        return bool(self._sources[1]["metrics"][metric]["lowerIsBetter"])
+
+    def difference(self, metric: str, group: str | None = None) -> paired.Difference:
+        aggregate = aggregates.BY_NAME[self._sources[1]["metrics"][metric]["aggregate"]]
+        keys = [key for key in self._paired if group in (None, self._after[key].group)]
+        before, after = (
+            np.array(
+                [[rows[key].statistics[metric][field] for field in aggregate.fields] for key in keys], float
+            )
+            for rows in (self._before, self._after)
+        )
+        return paired.difference(aggregate, before, after)
+
+    def flips(self) -> list[Flip]:
+        if len({next(iter(source["metrics"])) for source in self._sources}) > 1:
+            return []
+        pairs = ((key[0], self._before[key], self._after[key]) for key in self._paired)
+        return [Flip(row_id, b.line, a.score, b.score) for row_id, a, b in pairs if a.score != b.score]
+
+    def warnings(self) -> list[str]:
+        differences = {"promptHash": "the prompts differ", "generation": "the generation settings differ"}
+        found = [
+            text for name, text in differences.items() if self._sources[0][name] != self._sources[1][name]
+        ]
+        alone = len(self._before) - len(self._paired), len(self._after) - len(self._paired)
+        if any(alone):
+            found.append(
+                f"the scored rows differ: {alone[0]} only in the first, {alone[1]} only in the second"
+            )
+        return found
+
+
+def _valid_rows(storage: Storage, result: Result, label: str) -> dict[_RowKey, _Scored]:
+    names: dict[str, Any] = result.evaluator_provenance(label)["columns"]
+    rows: dict[_RowKey, _Scored] = {}
+    seen: Counter[str] = Counter()
+    for line, sample in enumerate(reading.samples(storage, result, label), 1):
+        row_id = sample[names["id"]]
+        seen[row_id] += 1
+        if sample[names["valid"]]:
+            group, score = sample.get(names["group"]), sample[names["score"]]
+            rows[row_id, seen[row_id]] = _Scored(line, group, score, sample[names["metrics"]])
+    return rows

@@ -1,0 +1,38 @@
+"""Joining the plan's rows with the model's responses."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from evalrun import replies
+from evalrun.errors import InvalidRow
+from evalrun.execution import Execution
+from evalrun.metrics.base import Evidence
+from evalrun.planning import plan as plans
+from evalrun.planning.plan import Plan
+from evalrun.prompts import asks
+from evalrun.requests import Generated, Likelihood
+from evalrun.scoring.ledger import Ledger
+from evalrun_api.evaluator import Evaluator
+
+
+def model_ledger(execution: Execution, plan: Plan) -> Ledger:
+    keys = {line["key"] for line in plans.read_lines(execution, plan, plans.REQUESTS_FILE)}
+    ledger = Ledger(execution, plan, "model", keys)
+    ledger.note_use(keys)
+    return ledger
+
+
+def gather(execution: Execution, plan: Plan, evaluator: Evaluator, ledger: Ledger) -> Iterator[Evidence]:
+    for row in plans.read_rows(execution, plan, evaluator.label):
+        evidence = Evidence(row)
+        try:
+            responses = {ask: [ledger.response(key) for key in keys] for ask, keys in row.requests.items()}
+            generated = responses.pop(asks.GENERATE.name, None) or map(Generated, row.recorded or [])
+            evidence.likelihoods = cast(dict[str, list[Likelihood]], responses)
+            evidence.replies = [
+                replies.read(cast(Generated, each), row.thinking_open, evaluator.answer_pattern)
+                for each in generated
+            ]
+        except InvalidRow as cause:
+            row.refuse(cause)
+        yield evidence

@@ -1,0 +1,45 @@
+"""Gathering the figures that a run's gates are judged on."""
+
+from functools import cache
+
+from evalrun.execution import Execution
+from evalrun.planning.plan import Plan
+from evalrun.results import gates
+from evalrun.results.comparison import Comparison
+from evalrun.results.reading import Result
+from evalrun.storage import NotFound, uris
+from evalrun_api.gate import Gate
+from evalrun_api.summary import GateResult, Summary
+
+
+def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult]:
+    own = Result(summary=summary, found_at=summary.uri)
+    tests = sum(gate.baseline is not None for gate in execution.spec.gates)
+
+    @cache
+    def comparison(uri: str, label: str) -> Comparison | None:
+        baseline = plan.baselines[uri]
+        try:
+            has_it = baseline and label in baseline.summary.evaluators
+            return Comparison(execution.storage, baseline, own, label) if baseline and has_it else None
+        except NotFound:
+            return None
+
+    def against_baseline(gate: Gate, uri: str) -> gates.Finding:
+        paired = comparison(uri, gate.evaluator)
+        if not paired or gate.metric not in paired.metrics:
+            return "inconclusive", f"the baseline {uris.shown(uri)} is missing, or has no such score"
+        change = gates.Change(
+            paired.difference(gate.metric, gate.group), paired.is_lower_better(gate.metric), paired.warnings()
+        )
+        return gates.drop(gate, change, tests)
+
+    def findings(gate: Gate) -> list[gates.Finding]:
+        evaluator = summary.evaluators[gate.evaluator]
+        scored = (evaluator.groups or {}).get(gate.group) if gate.group else evaluator
+        if scored is None:
+            return [("inconclusive", f"no row is in the group {gate.group}")]
+        found = gates.bounds(gate, scored.metrics[gate.metric].value, scored.valid)
+        return [*found, against_baseline(gate, gate.baseline.uri)] if gate.baseline else found
+
+    return [gates.result(gate, findings(gate)) for gate in execution.spec.gates]

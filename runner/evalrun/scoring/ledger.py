@@ -1,0 +1,83 @@
+"""What became of an execution's requests: stored responses, and the failures that its pods noted."""
+
+import json
+import uuid
+from collections.abc import Set
+from typing import Literal
+
+from evalrun.errors import InvalidRow, RunFailed
+from evalrun.execution import Execution, Role
+from evalrun.planning.plan import Plan, file_uri, store_of
+from evalrun.requests import Generated, Response
+from evalrun_api.base import Record
+from evalrun_api.summary import RequestCounts, TokenUse
+
+
+class Attempt(Record):
+    """What one infer or judge pod did, beside storing responses."""
+
+    format_version: Literal[1] = 1
+    failures: dict[str, tuple[str, str]]
+    """Request key to code and message."""
+    computed_tokens: int
+    load_seconds: float
+    busy_seconds: float
+    total_seconds: float
+
+
+def write_attempt(execution: Execution, plan: Plan, role: Role, attempt: Attempt) -> None:
+    uri = file_uri(execution, plan, "attempts", role, f"{uuid.uuid4().hex}.json")
+    execution.storage.write(uri, json.dumps(attempt.model_dump()).encode())
+
+
+def tokens_of(response: Response) -> tuple[int, int]:
+    return response.prompt_tokens, response.output_tokens if isinstance(response, Generated) else 0
+
+
+class Ledger:
+    def __init__(self, execution: Execution, plan: Plan, role: Role, keys: Set[str]) -> None:
+        self._execution, self._plan, self._role = execution, plan, role
+        self.stored = store_of(execution, plan.pinned(role)).find(keys) if keys else {}
+        files = execution.storage.walk(file_uri(execution, plan, "attempts", role))
+        self._attempts = [Attempt.model_validate(json.loads(execution.storage.read(f.uri))) for f in files]
+        self._failures = {key: why for attempt in self._attempts for key, why in attempt.failures.items()}
+        self._used: set[str] = set()
+
+    def response(self, key: str) -> Response:
+        self._used.add(key)
+        if key in self.stored:
+            return self.stored[key].response
+        if key in self._failures:
+            raise InvalidRow(*self._failures[key])
+        raise RunFailed(
+            f"A response of the {self._role} is missing from {self._execution.spec.output.uri}: its chunk "
+            "was deleted or damaged. Run again (on a cluster, set spec.rerun) to compute what is missing.",
+            "ResponsesMissing",
+        )
+
+    def note_use(self, keys: Set[str]) -> None:
+        self._used |= keys
+
+    def counts(self) -> RequestCounts:
+        origins = [self.stored[key].origin for key in self._used if key in self.stored]
+        computed = origins.count(self._plan.id)
+        return RequestCounts(
+            total=len(self._used),
+            computed=computed,
+            reused=len(origins) - computed,
+            failed=len(self._used) - len(origins),
+        )
+
+    def spent(self) -> TokenUse:
+        own = [
+            tokens_of(each.response)
+            for each in self.stored.values()
+            if each.origin.startswith(self._execution.id)
+        ]
+        return TokenUse(prompt=sum(prompt for prompt, _ in own), output=sum(output for _, output in own))
+
+    def effort(self) -> dict[str, float]:
+        """Summed over the pods."""
+        figures = [attempt.model_dump(exclude={"format_version", "failures"}) for attempt in self._attempts]
+        names = ("computedTokens", "loadSeconds", "busySeconds", "totalSeconds")
+        return {name: round(sum(each[name] for each in figures), 3) for name in names}

@@ -1,0 +1,66 @@
+"""What a result was made from, for its summary."""
+
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from evalrun import metrics
+from evalrun.execution import Execution, Role
+from evalrun.hashing import digest
+from evalrun.planning.draft import now
+from evalrun.planning.plan import EvaluatorPlan, Plan
+from evalrun.prompts import asks
+from evalrun.results.columns import added_names
+from evalrun.storage import uris
+from evalrun_api.evaluator import Evaluator
+
+
+def of(execution: Execution, plan: Plan) -> dict[str, Any]:
+    return {
+        "run": execution.run.metadata.name,
+        "namespace": execution.run.metadata.namespace,
+        "executionId": execution.id,
+        "startedAt": plan.created_at,
+        "finishedAt": now(),
+        "model": _model(execution, plan, "model") if plan.model else None,
+        "judge": _model(execution, plan, "judge") if plan.judge else None,
+        "evaluators": {
+            each.label: _evaluator(each, plan.evaluators[each.label]) for each in execution.spec.evaluators
+        },
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in ("evalrun", "math-verify")},
+    }
+
+
+def _model(execution: Execution, plan: Plan, role: Role) -> dict[str, Any]:
+    model, pinned = execution.model(role), plan.pinned(role)
+    return {
+        "name": model.shown_name,
+        "key": pinned.key,
+        "engine": pinned.engine,
+        "source": pinned.weights.uri
+        if pinned.weights
+        else uris.shown(model.endpoint.url)
+        if model.endpoint
+        else None,
+        "weightsHash": pinned.weights and pinned.weights.identity,
+        "dtype": pinned.dtype,
+        "window": pinned.window,
+        "chatTemplateHash": pinned.template and digest(pinned.template.model_dump()),
+    }
+
+
+def _evaluator(evaluator: Evaluator, planned: EvaluatorPlan) -> dict[str, Any]:
+    resolved = metrics.resolve(evaluator, planned.metrics)
+    generates = not evaluator.is_recorded and any(metric.ask is asks.GENERATE for metric in resolved)
+    return {
+        "dataset": uris.shown(evaluator.dataset.uri),
+        "dataHash": planned.data_hash,
+        "promptHash": planned.prompt_hash,
+        "firstPrompt": planned.first_prompt,
+        "generation": evaluator.generation.model_dump() if generates else None,
+        "metrics": {
+            m.name: {"aggregate": m.aggregate.name, "lowerIsBetter": m.lower_is_better} for m in resolved
+        },
+        "columns": added_names(evaluator.output_columns),
+    }

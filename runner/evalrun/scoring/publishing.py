@@ -1,0 +1,55 @@
+"""Making a finished summary known: in storage, and to the operator."""
+
+import json
+
+from evalrun.errors import InvalidInput
+from evalrun.execution import Execution
+from evalrun.results import reading
+from evalrun.storage import uris
+from evalrun_api.reports import MAX_DIGEST_SCORES, Digest, RowCounts, Score
+from evalrun_api.summary import Summary
+
+
+def as_json(summary: Summary) -> str:
+    """Parts that a run does not have, such as groups, are left out; figures that do not exist are null."""
+    fields = {name: part for name, part in summary.model_dump().items() if part is not None}
+    for label, result in fields["evaluators"].items():
+        fields["evaluators"][label] = {name: part for name, part in result.items() if part is not None}
+    return json.dumps(fields, indent=2, allow_nan=False)
+
+
+def publish(execution: Execution, summary: Summary) -> None:
+    content = (as_json(summary) + "\n").encode()
+    if not execution.storage.exists(summary.uri):
+        execution.storage.write(summary.uri, content)
+    for name in [reading.LATEST_FILE] if summary.is_blocked else [reading.LATEST_FILE, reading.PASSED_FILE]:
+        uri = uris.join(execution.run_folder, name)
+        # A score stage that only reprints must not displace a later execution's result.
+        if _finished_at(execution, uri) <= summary.provenance["finishedAt"]:
+            execution.storage.write(uri, content)
+
+
+def _finished_at(execution: Execution, uri: str) -> str:
+    try:
+        return str(reading.load(execution.storage, uri).summary.provenance["finishedAt"])
+    except InvalidInput:
+        return ""
+
+
+def digest(summary: Summary) -> Digest:
+    scores = [
+        Score(evaluator=label, metric=name, value=estimate.value, low=estimate.low, high=estimate.high)
+        for label, result in summary.evaluators.items()
+        for name, estimate in result.metrics.items()
+    ]
+    return Digest(
+        results_uri=summary.uri,
+        requests=summary.requests,
+        scores=scores[:MAX_DIGEST_SCORES],
+        scores_left_out=len(scores[MAX_DIGEST_SCORES:]),
+        rows=[
+            RowCounts(evaluator=label, rows=r.rows, valid=r.valid, truncated=r.truncated, unparsed=r.unparsed)
+            for label, r in summary.evaluators.items()
+        ],
+        gates=summary.gates,
+    )

@@ -1,0 +1,107 @@
+"""Summing an evaluator's scored rows up, holding only their numbers."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from evalrun.metrics.base import Metric
+from evalrun.planning.problems import Problems
+from evalrun.rows.row import Row
+from evalrun.scoring.samples import Scored
+from evalrun.statistics import agreement, intervals
+from evalrun.statistics.aggregates import Array
+from evalrun_api.evaluator import Evaluator
+from evalrun_api.summary import ConfusionMatrix, Estimate, EvaluatorResult, GroupResult
+
+
+class _Statistics:
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self.rows = self.valid = 0
+        self._metrics = metrics
+        self._numbers = [array("d") for _ in metrics]
+
+    def add(self, scored: Scored) -> None:
+        self.rows += 1
+        self.valid += not scored.error
+        for numbers, of_row in zip(self._numbers, scored.statistics, strict=False):
+            numbers.extend(of_row)
+
+    def matrix(self, index: int) -> Array:
+        return np.array(self._numbers[index]).reshape(-1, len(self._metrics[index].aggregate.fields))
+
+    def estimates(self) -> dict[str, Estimate]:
+        return {
+            m.name: intervals.estimate(m.aggregate, self.matrix(index))
+            for index, m in enumerate(self._metrics)
+        }
+
+
+class Tally:
+    def __init__(self, evaluator: Evaluator, metrics: Sequence[Metric]) -> None:
+        self._evaluator, self._metrics = evaluator, metrics
+        self.problems = Problems()
+        self._all = _Statistics(metrics)
+        self._groups: dict[str, _Statistics] = defaultdict(lambda: _Statistics(metrics))
+        self._flags: Counter[str] = Counter()
+        self._confusions: Counter[tuple[int, int | None]] = Counter()
+        self._classes: dict[int, str] = {}
+        self._votes: dict[str, Counter[tuple[bool, bool]]] = defaultdict(Counter)
+
+    def add(self, row: Row, scored: Scored) -> None:
+        self.problems.add(row.place, scored.error, scored.error_message)
+        self._all.add(scored)
+        self._flags.update(scored.flags)
+        if row.group is not None:
+            self._groups[row.group].add(scored)
+        if scored.predicted_classes:
+            self._add_classes(row, scored.predicted_classes)
+        if row.human_label is not None:
+            for metric, (score, *_) in zip(self._metrics, scored.statistics, strict=False):
+                if metric.grader and metric.grader.judge_task and metric.name == metric.grader.name:
+                    self._votes[metric.name][score > 0.5, row.human_label] += 1
+
+    def result(self, samples_uri: str, notes: Mapping[str, int]) -> EvaluatorResult:
+        flags = self._flags.copy()
+        groups = dict(sorted(self._groups.items()))
+        return EvaluatorResult(
+            eval_type=self._evaluator.eval_type,
+            samples=samples_uri,
+            rows=self._all.rows,
+            valid=self._all.valid,
+            truncated=flags.pop("truncated", 0),
+            unparsed=flags.pop("unparsed", 0),
+            errors=dict(sorted(self.problems.counts.items())),
+            metrics=self._all.estimates(),
+            notes={**notes, **flags},
+            groups={
+                name: GroupResult(rows=g.rows, valid=g.valid, metrics=g.estimates())
+                for name, g in groups.items()
+            }
+            or None,
+            macro=self._macro(list(groups.values())) if groups else None,
+            confusion_matrix=self._confusion_matrix() if self._confusions else None,
+            judge_agreement={name: agreement.between(votes) for name, votes in self._votes.items()} or None,
+        )
+
+    def _macro(self, groups: list[_Statistics]) -> dict[str, Estimate]:
+        return {
+            metric.name: intervals.macro(metric.aggregate, [group.matrix(index) for group in groups])
+            for index, metric in enumerate(self._metrics)
+        }
+
+    def _add_classes(self, row: Row, predicted: list[int | None]) -> None:
+        self._confusions.update((row.keys["label"], each) for each in predicted)
+        for index, choice in enumerate(row.keys["choices"]):
+            if self._classes.setdefault(index, choice) != choice:
+                self._classes[index] = f"choice {index}"
+
+    def _confusion_matrix(self) -> ConfusionMatrix:
+        return ConfusionMatrix(
+            classes=list(self._classes.values()),
+            counts=[
+                [self._confusions[gold, predicted] for predicted in self._classes] for gold in self._classes
+            ],
+            unparsed=[self._confusions[gold, None] for gold in self._classes],
+        )

@@ -1,0 +1,117 @@
+"""Streaming requests through an engine into the store: the part that infer and judge share."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from types import TracebackType
+from typing import Self
+
+from evalrun import engines
+from evalrun.engines.base import Engine, EngineConfig, stream
+from evalrun.errors import RunFailed
+from evalrun.execution import Execution, Role
+from evalrun.models import sources
+from evalrun.planning.plan import Plan, store_of
+from evalrun.requests import Failure, Outcome, Request
+from evalrun.scoring import ledger
+from evalrun.store.writer import ChunkWriter
+from evalrun_api.summary import TokenUse
+
+
+class Computation:
+    """The model loads when it is first needed. Leaving the `with` block stores all that finished."""
+
+    def __init__(
+        self, execution: Execution, plan: Plan, role: Role, spent: TokenUse, shards: int = 1
+    ) -> None:
+        self._execution, self._plan, self._role = execution, plan, role
+        self._writer = ChunkWriter(store_of(execution, plan.pinned(role)), plan.id)
+        self._exits = ExitStack()
+        self.failures: dict[str, tuple[str, str]] = {}
+        endpoint = execution.model(role).endpoint
+        self._budget = endpoint.token_budget / shards if endpoint and endpoint.token_budget else None
+        self._spent = spent.prompt + spent.output
+        self._started_at = time.monotonic()
+        self._load_seconds = self._busy_seconds = 0.0
+
+    def __enter__(self) -> Self:
+        self._writer.__enter__()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        with self._exits:
+            self._writer.__exit__(kind, error, trace)
+
+    def outcomes(self, requests: Iterable[tuple[str, Request]]) -> Iterator[tuple[str, Outcome]]:
+        waiting = iter(requests)
+        if self._has_budget():
+            steps = stream(self._engine, self._while_in_budget(waiting))
+            while (finished := self._timed_step(steps)) is not None:
+                for key, outcome in finished:
+                    self._keep(key, outcome)
+                yield from finished
+        if left := sum(1 for _ in waiting):
+            raise RunFailed(
+                f"The {self._role}'s endpoint.tokenBudget is spent, with {left} requests left. The "
+                "responses so far are stored: raise the budget and the run goes on from there.",
+                "TokenBudgetSpent",
+            )
+
+    def _has_budget(self) -> bool:
+        return self._budget is None or self._spent < self._budget
+
+    def _while_in_budget(self, waiting: Iterator[tuple[str, Request]]) -> Iterator[tuple[str, Request]]:
+        while self._has_budget() and (request := next(waiting, None)):
+            yield request
+
+    def _timed_step(self, steps: Iterator[list[tuple[str, Outcome]]]) -> list[tuple[str, Outcome]] | None:
+        started_at = time.monotonic()
+        finished = next(steps, None)
+        self._busy_seconds += time.monotonic() - started_at
+        return finished
+
+    def _keep(self, key: str, outcome: Outcome) -> None:
+        if isinstance(outcome, Failure):
+            self.failures[key] = outcome.code, outcome.message
+        else:
+            self._spent += sum(ledger.tokens_of(outcome))
+            self._writer.add(key, outcome)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        started_at = time.monotonic()
+        engine = engines.start(self._plan.pinned(self._role).engine, self._config())
+        self._load_seconds = time.monotonic() - started_at
+        self._exits.callback(engine.close)
+        self._exits.callback(self._write_attempt, engine)
+        return engine
+
+    def _config(self) -> EngineConfig:
+        execution, role, pinned = self._execution, self._role, self._plan.pinned(self._role)
+        weights = tokenizer = ""
+        if pinned.weights and pinned.tokenizer:
+            storage = execution.model_storage(role)
+            weights = sources.fetch(storage, pinned.weights)
+            tokenizer = (
+                weights if pinned.tokenizer == pinned.weights else sources.fetch(storage, pinned.tokenizer)
+            )
+        return EngineConfig(
+            model=execution.model(role),
+            weights=weights,
+            tokenizer=tokenizer,
+            dtype=pinned.dtype,
+            window=pinned.window,
+            gpus=execution.gpus(role),
+            api_key=execution.api_key(role),
+        )
+
+    def _write_attempt(self, engine: Engine) -> None:
+        attempt = ledger.Attempt(
+            failures=self.failures,
+            computed_tokens=engine.computed_tokens,
+            load_seconds=self._load_seconds,
+            busy_seconds=self._busy_seconds,
+            total_seconds=time.monotonic() - self._started_at,
+        )
+        ledger.write_attempt(self._execution, self._plan, self._role, attempt)

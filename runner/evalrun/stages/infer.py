@@ -1,0 +1,32 @@
+"""infer: compute one shard's missing responses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from evalrun.execution import Execution, Reporter
+from evalrun.planning import plan as plans
+from evalrun.planning.sharding import shard_at
+from evalrun.scoring.ledger import Ledger
+from evalrun.stages.computation import Computation
+from evalrun.stages.progress import Meter
+from evalrun.store import encoding
+
+
+def run(execution: Execution, report: Reporter, shard: int = 0, shards: int = 1) -> None:
+    plan = plans.load(execution)
+
+    def lines() -> Iterator[dict[str, Any]]:
+        every = plans.read_lines(execution, plan, plans.REQUESTS_FILE)
+        return (line for line in every if shard_at(line["position"], shards) == shard)
+
+    was_missing = {line["key"]: line["missing"] for line in lines()}
+    ledger = Ledger(execution, plan, "model", was_missing.keys())
+    missing = was_missing.keys() - ledger.stored.keys()
+    done = sum(was_missing[key] for key in ledger.stored)
+    meter = Meter(report, total=done + len(missing), done=done)
+    if not missing:
+        return
+    requests = ((line["key"], encoding.decode(line["request"])) for line in lines() if line["key"] in missing)
+    with Computation(execution, plan, "model", ledger.spent(), shards) as computation:
+        for _ in computation.outcomes(requests):
+            meter.advance()

@@ -1,0 +1,103 @@
+"""prepare: check everything, pin it, and find the requests that have no stored response."""
+
+import gzip
+import json
+import tempfile
+from pathlib import Path
+
+from evalrun.engines.base import EngineConfig
+from evalrun.errors import InvalidInput
+from evalrun.execution import Execution, Reporter
+from evalrun.planning import checks, sharding
+from evalrun.planning import plan as plans
+from evalrun.planning.draft import Draft, about, draft
+from evalrun.planning.plan import Plan
+from evalrun.prompts import asks
+from evalrun.scoring.evidence import model_ledger
+from evalrun.scoring.judging import Judging
+from evalrun.store import encoding
+from evalrun_api.reports import Planned
+
+
+def run(execution: Execution, report: Reporter) -> None:
+    """A plan that exists is kept: the execution's pins never move."""
+    if execution.storage.exists(execution.uri(plans.PLAN_FILE)):
+        plan = plans.load(execution)
+        counts = model_ledger(execution, plan).counts()
+        report(_needs(execution, plan, counts.total, counts.failed))
+    else:
+        report(write_plan(execution))
+
+
+def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
+    with tempfile.TemporaryDirectory() as folder:
+        drafted = draft(execution, Path(folder))
+        for error in drafted.model_errors:
+            raise error
+        if scores_here:
+            _check_graders(execution, drafted)
+        missing = _write_requests(execution, drafted, Path(folder, plans.REQUESTS_FILE))
+        for file in Path(folder).iterdir():
+            execution.storage.write(plans.file_uri(execution, drafted.plan, file.name), file)
+    execution.storage.write(execution.uri(plans.PLAN_FILE), json.dumps(drafted.plan.model_dump()).encode())
+    return _needs(execution, drafted.plan, len(drafted.requests), missing)
+
+
+def _write_requests(execution: Execution, drafted: Draft, path: Path) -> int:
+    model, keys = drafted.plan.model, drafted.requests.keys()
+    missing = keys - plans.store_of(execution, model).find(keys).keys() if model else set()
+    is_endpoint = model is not None and model.engine == "openai"
+    if is_endpoint and missing:
+        _check_endpoint(execution, drafted)
+    with gzip.open(path, "wt", compresslevel=1) as file:
+        for placed in sharding.place(drafted.requests, missing, shares_prefixes=not is_endpoint):
+            line = {"key": placed.key, "position": placed.position, "missing": placed.is_missing}
+            file.write(json.dumps(line | {"request": encoding.encode(placed.request)}) + "\n")
+    return len(missing)
+
+
+def _check_graders(execution: Execution, drafted: Draft) -> None:
+    """Better to learn that the sandbox cannot start before the model has run than after."""
+    for evaluator in execution.spec.evaluators:
+        for metric in drafted.metrics[evaluator.label]:
+            if metric.grader:
+                with about(f"Evaluator {evaluator.label}"):
+                    metric.grader.check_setup(evaluator)
+
+
+def _check_endpoint(execution: Execution, drafted: Draft) -> None:
+    from evalrun.engines.openai import check_likelihoods
+
+    model = execution.model("model")
+    wanted = [
+        (label, m) for label, each in drafted.metrics.items() for m in each if m.ask is not asks.GENERATE
+    ]
+    for label, metric in wanted[:1]:
+        with about(f"Evaluator {label}"):
+            try:
+                config = EngineConfig(model, api_key=execution.api_key("model"))
+                check_likelihoods(config, rolling=metric.ask is asks.WHOLE_TEXT)
+            except InvalidInput as error:
+                if error.reason != "LikelihoodUnavailable":
+                    raise
+                raise InvalidInput(
+                    f"{metric.name}: {error} {checks.instead_of(metric)}", error.reason
+                ) from error
+    needs_template = [metric for _, metric in wanted if metric.ask is not asks.WHOLE_TEXT]
+    if needs_template and model.chat_template and drafted.plan.pinned("model").template is None:
+        why = (
+            "with chatTemplate: true an endpoint gives them only if model.tokenizer or chatTemplateUri is set"
+        )
+        raise checks.likelihoods_unavailable(needs_template[0], why)
+
+
+def _needs(execution: Execution, plan: Plan, requests: int, missing: int) -> Planned:
+    needs_judge = plan.judge and (
+        missing or Judging(execution, plan, model_ledger(execution, plan)).pending()
+    )
+    return Planned(
+        requests=requests,
+        missing=missing,
+        engine=plan.model.engine if plan.model else None,
+        judge_engine=plan.pinned("judge").engine if needs_judge else None,
+    )

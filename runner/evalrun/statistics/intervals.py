@@ -1,0 +1,80 @@
+"""A score with its 95% interval: Wilson's for shares, the bootstrap's for the rest."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from evalrun.statistics.aggregates import MEAN, Aggregate, Array
+from evalrun_api.summary import Estimate
+
+Z95 = 1.959963984540054
+RESAMPLES = 4000
+_MOST_DISTINCT_ROWS = 5000
+NO_ESTIMATE = Estimate(value=None, stderr=None, low=None, high=None)
+
+
+def estimate(aggregate: Aggregate, rows: Array) -> Estimate:
+    if not len(rows):
+        return NO_ESTIMATE
+    if is_share(aggregate, rows):
+        return wilson(int(rows.sum()), len(rows))
+    draws = aggregate.of(resampled_means(rows)) if len(rows) > 1 else None
+    return from_draws(float(aggregate.of(means(rows))), draws)
+
+
+def macro(aggregate: Aggregate, groups: Sequence[Array]) -> Estimate:
+    """The plain mean of the groups' values, each group resampled on its own. Null if a group has none."""
+    if not groups or not all(len(rows) for rows in groups):
+        return NO_ESTIMATE
+    value = np.mean([aggregate.of(means(rows)) for rows in groups])
+    draws = np.mean([aggregate.of(resampled_means(rows, seed)) for seed, rows in enumerate(groups)], axis=0)
+    return from_draws(float(value), draws if any(len(rows) > 1 for rows in groups) else None)
+
+
+def is_share(aggregate: Aggregate, rows: Array) -> bool:
+    return aggregate is MEAN and bool(((rows == 0) | (rows == 1)).all())
+
+
+def wilson(hits: int, count: int) -> Estimate:
+    share = hits / count
+    centre = (hits + Z95**2 / 2) / (count + Z95**2)
+    reach = Z95 * math.sqrt(hits * (1 - share) + Z95**2 / 4) / (count + Z95**2)
+    return Estimate(
+        value=share,
+        stderr=math.sqrt(share * (1 - share) / (count - 1)) if count > 1 else None,
+        low=centre - reach if hits else 0.0,
+        high=centre + reach if hits < count else 1.0,
+    )
+
+
+def means(rows: Array) -> Array:
+    """Exact sums, so that the order of the rows cannot show in the last digit."""
+    return np.array([math.fsum(column) for column in rows.T]) / len(rows)
+
+
+def resampled_means(rows: Array, seed: int = 0) -> Array:
+    """Column means of RESAMPLES bootstrap samples. The same rows in any order give the same draws."""
+    generator = np.random.default_rng(seed)
+    distinct, counts = np.unique(rows, axis=0, return_counts=True)
+    if len(distinct) > _MOST_DISTINCT_ROWS:
+        # At this size the resampled means are normal, and drawing them directly takes no time.
+        covariance = np.atleast_2d(np.cov(distinct.T, fweights=counts)) / len(rows)
+        return generator.multivariate_normal(means(rows), covariance, RESAMPLES, check_valid="ignore")
+    batches = (generator.multinomial(len(rows), counts / len(rows), 200) for _ in range(RESAMPLES // 200))
+    return np.concatenate([weights @ distinct for weights in batches]) / len(rows)
+
+
+def from_draws(value: float, draws: Array | None) -> Estimate:
+    if draws is None or not np.isfinite(draws).all():
+        return Estimate(value=finite(value), stderr=None, low=None, high=None)
+    low, high = np.quantile(draws, [0.025, 0.975])
+    with np.errstate(over="ignore"):
+        stderr = finite(draws.std(ddof=1))
+    return Estimate(
+        value=finite(value), stderr=stderr, low=finite(min(low, value)), high=finite(max(high, value))
+    )
+
+
+def finite(number: float | np.floating) -> float | None:
+    return float(number) if math.isfinite(number) else None

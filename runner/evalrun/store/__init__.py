@@ -1,0 +1,1 @@
+"""The content-addressed store of responses and verdicts."""

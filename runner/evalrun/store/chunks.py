@@ -1,0 +1,71 @@
+"""A chunk: some responses in one immutable file.
+
+The first line is JSON with the keys, and the rest is a gzipped line for each response. The name holds
+the time, the SHA-256 of the file and the first line's length, so a reader can see the keys with one
+short read, and can tell a damaged chunk from a whole one.
+"""
+
+import gzip
+import hashlib
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from evalrun.requests import Response
+from evalrun.store import encoding
+
+FORMAT_VERSION = 1
+
+
+class Damaged(Exception):
+    """The bytes are not what was written."""
+
+
+@dataclass(frozen=True, order=True)
+class Name:
+    milliseconds: int
+    checksum: str
+    header_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.milliseconds}-{self.checksum}-{self.header_bytes}.chunk"
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        match = re.fullmatch(r"([1-9]\d*)-([0-9a-f]{64})-([1-9]\d*)\.chunk", text)
+        return cls(int(match[1]), match[2], int(match[3])) if match else None
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    response: Response
+    origin: str
+    """The id of the plan that it was computed for."""
+
+
+def pack(responses: Mapping[str, Response], origin: str, milliseconds: int) -> tuple[Name, bytes]:
+    header = json.dumps({"formatVersion": FORMAT_VERSION, "origin": origin, "keys": list(responses)}) + "\n"
+    lines = "\n".join(
+        json.dumps(encoding.encode(response), allow_nan=False) for response in responses.values()
+    )
+    content = header.encode() + gzip.compress(lines.encode(), compresslevel=3, mtime=0)
+    return Name(milliseconds, hashlib.sha256(content).hexdigest(), len(header)), content
+
+
+def keys_in(header: bytes) -> list[str]:
+    try:
+        return [str(key) for key in json.loads(header)["keys"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise Damaged from error
+
+
+def unpack(name: Name, content: bytes, wanted: Collection[str]) -> Iterator[tuple[str, Stored]]:
+    if hashlib.sha256(content).hexdigest() != name.checksum:
+        raise Damaged
+    header = json.loads(content[: name.header_bytes])
+    lines = gzip.decompress(content[name.header_bytes :]).split(b"\n")
+    for key, line in zip(header["keys"], lines, strict=True):
+        if key in wanted:
+            yield key, Stored(encoding.decode(json.loads(line)), header["origin"])
