@@ -1,0 +1,143 @@
+"""The program in a reply: the rest of the question's function, fenced blocks, or bare code."""
+
+import ast
+import re
+import textwrap
+from functools import lru_cache
+
+from evalrun.code import syntax
+from evalrun.code.problems import Problem
+
+MAX_CHARACTERS = 1_000_000
+MOST_CUTS = 64
+
+_FENCE = re.compile(r"^(?:([ \t]*)|[^`\n]*)(`{3,}|~{3,})[ \t]*([\w+#-]*)[^`\n]*\n", re.MULTILINE)
+_PYTHON = ("", "py", "py3", "python", "python3")
+_INDENTED = re.compile(r"(?:[ \t]*\n)*(?:\t| {2})[ \t]*[^\s`~]")
+# Composer ends a completion at a letter, digit, # or backtick; a decorator or tag starts something new too.
+_TOP_LEVEL = re.compile(r"\n(?=[\w#`@<])")
+_CODE_START = re.compile(r"^(?:def |async def |class |import |from \S+ import |@\w)", re.MULTILINE)
+_FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
+
+
+def extract_program(problem: Problem, reply: str) -> str | None:
+    """None if the reply holds no code."""
+    reply = reply.replace("\r\n", "\n")
+    if not reply.strip() or len(reply) > MAX_CHARACTERS:
+        return None
+    stub, wanted = _stub(problem.question), _wanted_names(problem)
+    continued = _continued(stub, reply) if stub and _INDENTED.match(reply) else None
+    if continued and syntax.statements(continued):
+        return continued
+    code = _fenced(reply, wanted) or _bare(reply)
+    if code and stub:
+        return _joined(stub, code, wanted)
+    return code or continued or _unindented_body(stub, reply)
+
+
+@lru_cache(maxsize=256)
+def _stub(question: str) -> str:
+    """The question's own code, where it ends in a function for the model to finish."""
+    for text in (question.replace("\r\n", "\n"), *reversed(_blocks(question))):
+        match syntax.statements(text) or syntax.statements(f"{text}\n    pass"):
+            case [*_, ast.FunctionDef() | ast.AsyncFunctionDef()]:
+                return text
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _wanted_names(problem: Problem) -> set[str]:
+    return {problem.entry_point} if problem.entry_point else syntax.names_used(syntax.parse(problem.tests))
+
+
+def _continued(stub: str, completion: str) -> str:
+    """The function's body, and of what follows it only the helpers that the body needs."""
+    body, *later = _TOP_LEVEL.split(completion, MOST_CUTS)
+    program = stub + body if stub.endswith(("\n", " ", "\t")) else f"{stub}\n{body}"
+    while helper := next((part for part in later if _is_needed(part, program)), None):
+        later.remove(helper)
+        program += f"\n{helper}"
+    return program
+
+
+def _is_needed(part: str, program: str) -> bool:
+    match syntax.statements(part):
+        case [ast.Import() | ast.ImportFrom()]:
+            names = re.findall(r"\w+", part.rpartition("import")[2])
+        case [ast.FunctionDef(name) | ast.ClassDef(name)] if not _defines(program, {name}):
+            names = [name]
+        case [ast.Assign([ast.Name(name)])] if name.isupper():
+            names = [name]
+        case _:
+            return False
+    tree = ast.Module(syntax.statements(program) or [], [])
+    return not syntax.names_used(tree).isdisjoint(names)
+
+
+def _blocks(text: str) -> list[str]:
+    """Python and unlabelled blocks. The last may be unclosed, if the reply was cut off."""
+    blocks, position = [], 0
+    while opening := _FENCE.search(text, position):
+        margin, marks, language = opening.groups(default="")
+        closing = re.compile(rf"^[ \t]{{0,{len(margin) + 3}}}{marks}|{marks}[ \t]*\Z", re.MULTILINE)
+        end = closing.search(text, opening.end())
+        position = end.end() if end else len(text)
+        if language.lower() in _PYTHON:
+            block = text[opening.end() : end.start() if end else None]
+            blocks.append(re.sub(rf"(?m)^{margin}", "", block))
+    return [block for block in blocks if block.strip()]
+
+
+def _fenced(reply: str, wanted: set[str]) -> str | None:
+    """The last block that defines what the tests call, after the definitions in the other blocks."""
+    blocks = _blocks(reply)[-MOST_CUTS:]
+    defining = [block for block in blocks if _defines(block, wanted)]
+    if not defining:
+        # With the function outside every block, the first fence closes one that the prompt opened.
+        return blocks[0] if blocks and not _defines(reply, wanted) else None
+    chosen = next((block for block in reversed(defining) if syntax.statements(block)), defining[-1])
+    helpers = [block for block in blocks if block not in defining and _only_defines(block)]
+    return "\n".join(map(textwrap.dedent, [*helpers, chosen]))
+
+
+def _only_defines(block: str) -> bool:
+    body = syntax.statements(block) or []
+    kinds = syntax.Definition | ast.Import | ast.ImportFrom
+    return bool(body) and all(isinstance(statement, kinds) for statement in body)
+
+
+def _defines(code: str, names: set[str]) -> bool:
+    found = re.findall(r"(?m)^[ \t]*(?:async )?(?:def|class) +(\w+)|^(\w+) *= *lambda\b", code)
+    return any(first in names or second in names for first, second in found)
+
+
+def _bare(reply: str) -> str | None:
+    """Code with no fence, without the prose before and after it."""
+    reply = textwrap.dedent(reply).lstrip(" ")
+    body = syntax.statements(reply) or []
+    if any(isinstance(statement, syntax.Definition | ast.Assign) for statement in body):
+        return reply
+    if not (start := _CODE_START.search(reply)):
+        return None
+    code = reply[start.start() :]
+    cuts = [cut.start() for cut in re.finditer(r"\n(?=\S)", code)][:MOST_CUTS]
+    prefixes = (code[:cut] for cut in [len(code), *reversed(cuts)])
+    return next((prefix for prefix in prefixes if syntax.statements(prefix)), code)
+
+
+def _joined(stub: str, code: str, wanted: set[str]) -> str:
+    """A whole function still needs the question's imports and helpers."""
+    if not _defines(code, wanted) and (program := _unindented_body(stub, code)):
+        return program
+    closed = stub if syntax.statements(stub) else f"{stub}\n    pass"
+    program = f"{closed}\n{code}"
+    return "".join(_FUTURE.findall(program)) + _FUTURE.sub("", program)
+
+
+def _unindented_body(stub: str, code: str) -> str | None:
+    """The function's body, with all its indentation lost or only that of its first line."""
+    if not stub or not re.search(r"(?m)^[ \t]*(return|yield)\b", code):
+        return None
+    bodies = (textwrap.indent(textwrap.dedent(code), "    "), f"    {code.lstrip()}")
+    programs = (_continued(stub.rstrip(" \t"), body) for body in bodies)
+    return next((program for program in programs if syntax.statements(program)), None)

@@ -1,0 +1,118 @@
+"""A warm interpreter that never held a credential. It forks for each program, and ends with its client."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from evalrun.sandbox import child, protocol
+from evalrun.sandbox.protocol import Execution, Limits, Step
+from evalrun.sandbox.watch import Breach, Output, Watch
+
+PRELOADED = ("bisect", "collections", "copy", "functools", "hashlib", "heapq", "itertools", "re", "string")
+
+
+def main(parent_folder: str, confined: bool) -> None:
+    # Streams of its own, so that nothing of the protocol lies in the buffers of a program's stdin.
+    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as replies, suppress(EOFError):
+        try:
+            walls = child.Walls() if confined else None
+        except OSError as error:
+            protocol.receive(requests)
+            protocol.send(replies, ("fault", str(error)))
+            return
+        _warm_up()
+        while True:
+            steps, *limits = protocol.receive(requests)
+            try:
+                with _scratch(parent_folder) as folder:
+                    execution = _execute(steps, Limits(*limits), folder, walls)
+            except OSError as error:
+                execution = Execution("fault", str(error))
+            protocol.send(replies, tuple(execution))
+
+
+def _warm_up() -> None:
+    for name in PRELOADED:
+        importlib.import_module(name)
+    # When the pod runs out of memory, the kernel should pick a program and spare the run.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+    sys.argv[:] = ["program.py"]
+    gc.freeze()
+
+
+@contextmanager
+def _scratch(parent: str) -> Iterator[str]:
+    folder = os.path.join(parent, f"evalrun-code-{os.urandom(8).hex()}")
+    os.mkdir(folder, 0o700)
+    try:
+        yield folder
+    finally:
+        try:
+            os.rmdir(folder)
+        except OSError:
+            # Unlike shutil.rmtree, these cope with any depth and with folders made without permissions.
+            os.spawnlp(os.P_WAIT, "chmod", "chmod", "-Rf", "u+rwx", folder)
+            os.spawnlp(os.P_WAIT, "rm", "rm", "-rf", folder)
+
+
+def _execute(steps: tuple[Step, ...], limits: Limits, folder: str, walls: child.Walls | None) -> Execution:
+    (output_in, output_out), (report_in, report_out), (token_in, token_out) = os.pipe(), os.pipe(), os.pipe()
+    with ExitStack() as cleanup:
+        for descriptor in (output_in, report_in, token_in, token_out):
+            cleanup.callback(os.close, descriptor)
+        try:
+            if (pid := os.fork()) == 0:
+                child.main(steps, limits, folder, walls, child.Pipes(output_out, report_out, token_in))
+        finally:
+            os.close(output_out)
+            os.close(report_out)
+        # Drawn after the fork, so that the child's memory holds no other copy.
+        os.write(token_out, token := os.urandom(child.TOKEN_BYTES))
+        output = Output(output_in)
+        breach = _supervise(pid, Watch(pid, limits, folder, output))
+        return _verdict(_report(report_in), token * len(steps), breach, output.text())
+
+
+def _supervise(pid: int, watch: Watch) -> Breach | None:
+    try:
+        breach = watch.until_exit(client=0)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        # Only an unconfined program can have started others.
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+        _, status, usage = os.wait4(pid, 0)
+    return breach or watch.overuse(usage.ru_utime + usage.ru_stime) or _signalled(status)
+
+
+def _signalled(status: int) -> Breach | None:
+    if not os.WIFSIGNALED(status):
+        return None
+    if os.WTERMSIG(status) == signal.SIGKILL:
+        return "fault", "it was killed from outside, most likely because the machine ran out of memory"
+    return "failed", f"it crashed ({signal.strsignal(os.WTERMSIG(status))})"
+
+
+def _report(pipe: int) -> bytes:
+    os.set_blocking(pipe, False)
+    with suppress(BlockingIOError):
+        return os.read(pipe, 65536)
+    return b""
+
+
+def _verdict(report: bytes, proof: bytes, breach: Breach | None, output: str) -> Execution:
+    if report and not report.startswith(child.CONFINED):
+        return Execution("fault", report.decode(errors="replace"))
+    if breach:
+        ending, why = breach
+        return Execution(ending, f"{output}\nThe program was stopped: {why}.".lstrip())
+    if report == child.CONFINED + proof:
+        return Execution("completed", output)
+    return (
+        Execution("failed", output) if report else Execution("fault", "the program's process never started")
+    )
