@@ -13,7 +13,8 @@ _HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*+")
 _LAST_LINE_MARK = re.compile(r"A:[ \t]*+")
 _PHRASE = re.compile(
     r"""(?:
-        \b(?:the|my|our|final|correct|right)\ answers?\ (?:to\ [^.\n]{1,60}?\ )?(?:is|are|(?:would|should|must|will)\ be)\b
+        \b(?:the|my|our|final|correct|right)\ answers?\ (?:to\ [^.\n]{1,60}?\ )?
+        (?:is|are|(?:would|should|must|will)\ be)\b
       | ^answer\ is\b
       | \banswers?[*_"]{0,3}\ ?[:：]
       | ^[#* ]{0,8}final\ answer[* ]{0,4}$
@@ -23,8 +24,7 @@ _PHRASE = re.compile(
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
 _REMARK = re.compile(
-    r"(?:not|indeed correct|correct|incorrect|wrong|consistent|reasonable|verified|confirmed)\b(?![.!]?\Z)"
-    r"|(?:indeed correct|consistent|reasonable|verified|confirmed)\b",
+    r"(?:not|indeed correct|correct|incorrect|wrong|consistent|reasonable|verified|confirmed)\b",
     re.IGNORECASE,
 )
 _VALUE = re.compile(r"[*\s]*+(?:[-−+(\[]?[$\\€£]|[-−+(\[]?\.?\d|\(?[A-Z]\)?(?:[.*]|$)|[a-z] ?=)")
@@ -42,7 +42,7 @@ class Declaration:
 
 
 def gold_answer(gold: str) -> str:
-    """The marked answer of a worked solution (`#### 18`, `\\boxed{18}`, a last line `A: 18`), else all of it."""
+    """A worked solution's marked answer (`#### 18`, `\\boxed{18}`, last line `A: 18`), else all of it."""
     marks = [*boxes(gold)[-1:], *_last_line_marks(gold)]
     return max(marks, key=_precedence).answer if marks else gold.strip()
 
@@ -104,7 +104,7 @@ def _closing_braces(text: str) -> dict[int, int]:
 
 def _phrases(text: str) -> Iterator[Declaration]:
     """Only the last that declares something."""
-    for phrase in reversed(list(_PHRASE.finditer(text))):
+    for phrase in reversed(list(_PHRASE.finditer(text))[-50:]):
         rest = text[phrase.end() : phrase.end() + _LONGEST_ANSWER].partition("</answer>")[0]
         display = _DISPLAY.match(rest)
         answer = display[0] if display else first_sentence(rest)
@@ -124,6 +124,6 @@ def _hash_values(text: str) -> Iterator[Declaration]:
 def _last_line_marks(text: str) -> Iterator[Declaration]:
     text = text.rstrip()
     start = text.rfind("\n") + 1
-    mark = [*_HASHES.finditer(text, start)][-1:] or [_LAST_LINE_MARK.match(text, start)]
-    if mark[0] and (answer := text[mark[0].end() :]) and not _BOX.search(answer):
-        yield Declaration(mark[0].end(), answer)
+    mark = [_LAST_LINE_MARK.match(text, start), *_HASHES.finditer(text, start)][-1]
+    if mark and (answer := text[mark.end() :]) and not _BOX.search(answer):
+        yield Declaration(mark.end(), answer)

@@ -13,8 +13,9 @@ _PIECE = re.compile(
     re.DOTALL,
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{0,200}+>>")
-_EMPHASIS = re.compile(r"(?<![\w)])\*\*|\*\*(?![\w(])|`|</?[a-z]{2,10}>")
-_OPERATOR = re.compile(r"[-+−*/×÷·=≈<>≤≥^±∪]|[<>!]=|\\(?:times|cdot|div|pm|approx|le|ge|in|cup)q?")
+_EMPHASIS = re.compile(r"\\boxed\{\s*+\}|(?<![\w)])\*\*|\*\*(?![\w(])|`|</?[a-z]{2,10}>")
+_GLUED_LABEL = re.compile(r"(?<=[a-z]{3}:)(?=\S)")
+_OPERATOR = re.compile(r"[-+−*/×÷·=≈<>≤≥^±∪&]|[<>!]=|\\(?:times|cdot|div|pm|approx|le|ge|in|cup)q?")
 _SYMBOL = re.compile(
     rf"[\d\\=^+√π∞²³½¼¾⅓⅔]|\b(?:{FUNCTIONS})(?:\(|$)|\b[a-zA-Z]\(|^[-(\[]+[a-zA-Z]\b|\b[a-z][/*-][a-z]\b"
 )
@@ -47,7 +48,7 @@ class Formula:
 
 
 def without_markup(text: str) -> str:
-    return _EMPHASIS.sub("", _CALCULATOR_NOTE.sub("", text))
+    return _EMPHASIS.sub("", _CALCULATOR_NOTE.sub("", _GLUED_LABEL.sub(" ", text)))
 
 
 def find_formulas(text: str) -> list[Formula]:

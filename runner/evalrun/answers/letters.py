@@ -3,20 +3,23 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 from evalrun.answers import final, prose
-from evalrun.answers.numbers import read_quantity
+from evalrun.answers.numbers import Quantity, read_quantity
 
 _DECORATION = re.compile(r"\*\*|__|[`$]|\\[()\[\]]|(?<!\w)\*(?=\w)|(?<=[\w.)])\*(?!\w)")
 _CUE = re.compile(
     r"""(?:
-        \b(?:answers?|(?:correct|best|right|final|my)\ (?:options?|choices?|ones?|letters?|statements?))\b
+        \b(?:answers?|(?:correct|best|right|final|my)\ (?:option|choice|one|letter|statement)s?)\b
         (?:\ (?:to|for)\ [^.\n]{1,60}?)?(?:\ here)?
         (?:\ (?:is|are|(?:would|should|must|will)\ be|seems\ to\ be)\b|"?\ ?[:=-]|>|(?=\ ?\n))
       | "(?:choices?|labels?|options?)"\ ?:
       | \b(?:I|I'd|I'll|we)\ (?:would\ |will\ )?(?:choose|pick|select|go\ with|say)\b
       | \b(?:going\ with|change\ (?:it|that|my\ answer)\ to|I\ meant?)\b
-      | \b(?:actually|wait|sorry|no,|correction|on\ second\ thought)(?:[^.\n]{0,40}?\b(?:it's|it\ is|be)\b|[,:])
+      | \b(?:actually|wait|sorry|no,|correction|on\ second\ thought)
+        (?:[^.\n]{0,40}?\b(?:it's|it\ is|be)\b|[,:])
       | \#{4}
       | (?:答案|正确选项|正确的选项|正确的)(?:应该|应)?(?:是|为|选|:)?
       | (?<!不)(?<!不应)(?<!不能)选(?!项)择?
@@ -76,7 +79,7 @@ def _attempts(reply: str, choices: Sequence[str], several: bool) -> Iterator[Pic
     text = _plain(reply)
     if len(text) > 1:
         yield _named(text, choices)
-    for answer in _declared(text):
+    for answer in _declared(text, several):
         yield _opening(answer, choices, several)
     listed = frozenset(map(_index, _LISTED.findall(text)))
     if len(listed) > 1:
@@ -86,7 +89,8 @@ def _attempts(reply: str, choices: Sequence[str], several: bool) -> Iterator[Pic
     else:
         yield _opening(text[:_LONGEST_ANSWER], choices, several)
     yield _numbered(text, choices, several)
-    yield _stated(prose.statement(text), choices, several)
+    if len(listed) <= 1:
+        yield _stated(prose.statement(text), choices, several)
     yield _concluded(text)
 
 
@@ -100,19 +104,27 @@ def _index(letter: str) -> int:
     return ord(letter.upper()) - ord("A")
 
 
-def _declared(text: str) -> Iterator[str]:
+def _declared(text: str, several: bool) -> Iterator[str]:
     """What follows each declaration, the last first."""
     starts = {cue.end(): "" for cue in _CUE.finditer(text)}
-    for praise in _PRAISED.finditer(text):
-        if marks := _PRAISED_MARKS.search(text, max(0, praise.start() - 100), praise.start()):
-            starts[marks.start()] = marks[0]
+    praised = _praised(text)
+    # "A is correct. B is wrong. C is correct." is one answer where several may be given.
+    starts |= {max(praised): ", ".join(praised.values())} if several and praised else praised
     starts |= {box.start: box.answer for box in final.boxes(text)}
     for start in sorted(starts, reverse=True)[:50]:
         yield starts[start] or text[start : start + _LONGEST_ANSWER]
 
 
+def _praised(text: str) -> dict[int, str]:
+    ends = [praise.start() for praise in _PRAISED.finditer(text)][-50:]
+    found = (_PRAISED_MARKS.search(text, max(0, end - 100), end) for end in ends)
+    return {marks.start(): marks[0].strip() for marks in found if marks}
+
+
 def _opening(text: str, choices: Sequence[str], several: bool) -> Picks | None:
     """The choices that a text starts with."""
+    if text.startswith("["):
+        text = " ".join(text.split())
     sentence = prose.first_sentence(text.partition("</")[0]).rstrip("}") if len(text) > 1 else text
     named = _named(prose.without_aside(sentence), choices) or _named(sentence, choices)
     if named and len(sentence) > 1:
@@ -164,24 +176,29 @@ def _is_a_letter(mark: re.Match[str], text: str) -> bool:
 
 def _named(text: str, choices: Sequence[str]) -> Picks | None:
     """The choice whose text this is."""
-    if len(text) > max(map(len, choices), default=0) + 100 or not text:
+    if not text or len(text) > max(map(len, choices), default=0) + 100:
         return None
-    for same in (str.__eq__, _same_text, _same_number):
-        if alike := [at for at, choice in enumerate(choices) if choice and same(text, choice)]:
+    for spelling in (str, _as_words, _as_number):
+        wanted = spelling(text)
+        if wanted and (alike := [at for at, choice in enumerate(choices) if spelling(choice) == wanted]):
             return frozenset(alike[:1]) if len({choices[at] for at in alike}) == 1 else None
     return None
 
 
-def _same_text(text: str, choice: str) -> bool:
-    return prose.same_words(text, _plain(choice))
+@lru_cache(maxsize=4096)
+def _as_words(text: str) -> str:
+    return prose.essence(_plain(text))
 
 
-def _same_number(text: str, choice: str) -> bool:
+@lru_cache(maxsize=4096)
+def _as_number(text: str) -> Quantity | None:
     number = read_quantity(text)
-    return number is not None and number == read_quantity(choice)
+    return number and replace(number, is_decimal=False)
 
 
 def _named_list(text: str, choices: Sequence[str]) -> Picks | None:
+    if len(text) > _LONGEST_ANSWER:
+        return None
     parts = [part.strip(" -[]{}") for part in _LIST_SEPARATOR.split(text.partition("\n\n")[0])]
     named = [_named(part, choices) for part in parts if part]
     return frozenset().union(*filter(None, named)) if named and all(named) else None

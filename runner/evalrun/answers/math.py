@@ -17,9 +17,12 @@ _OPTION = re.compile(r"\(([A-Z])\)|([A-Z])")
 _DELIMITERS = re.compile(r"(?<!\\)\$|(?<!\\)\\[()\[\]]|\\(?:left|right)(?![a-z])|\\displaystyle")
 _OPERATION = re.compile(rf"[\\^=<>√π²³]|[\w)] ?[+*] ?[\w(]|\b(?:{FUNCTIONS})\b ?[(\dx]|\d ?pi\b|\bpi/")
 _WORD = re.compile(
-    r"(?<![^\W_])[^\W\d_]{2}|[A-Z]\d+[A-Z]|[\u0400-\uffff]|\d(?:st|nd|rd|th)\b|\b[a-zA-Z]\.[a-zA-Z]\."
+    r"(?<![^\W_])[^\W\d_]{2}|[A-Z]\d+[A-Z]|[\u0400-\uffff]"
+    r"|\d(?:st|nd|rd|th)\b|\b[a-zA-Z]\.[a-zA-Z]\."
 )
 _NAME_AFTER_NUMBER = re.compile(r"\d [A-Z][A-Za-z]")
+_DATE_OR_TIME = re.compile(r"\d++(?:[-–]\d++)++|\d++(?:[/.]\d++){2,}+|\d\d?(?::\d\d){1,2}")
+_CONJUNCTION = re.compile(r",? (?:and|or) ")
 _EQUALS = re.compile(r"(?<![<>!])=|≈|\\approx")
 _VARIABLE = re.compile(r"\\?[^\W\d_]+(?:_\{?\w+\}?)?'*(?:\([a-z, ]+\))?")
 _ALTERNATIVE = re.compile(r"(?: [a-z]+)?,? (?:or|or maybe|to) |或者?")
@@ -33,7 +36,9 @@ def judge_math(reply: str, golds: Sequence[str]) -> Match:
     """Right if the answer equals any gold. This can take for ever: call it in a process that can be killed."""
     first = Match(None, False)
     for gold in golds if reply.strip() else ():
-        match = _judge(reply.strip(), final.gold_answer(gold))
+        answer = final.gold_answer(gold)
+        is_verbatim = reply.strip() in (answer, gold.strip())
+        match = Match(answer, True) if is_verbatim else _judge(reply.strip(), answer)
         if match.correct:
             return match
         first = first if first.answer else match
@@ -45,14 +50,12 @@ def same_answer(a: str, b: str) -> bool:
     a, b = _bare(a), _bare(b)
     if a == b:
         return True
-    if _is_words(a) or _is_words(b):
+    if (_is_words(a) or _is_words(b)) and not (read_quantity(a) and read_quantity(b)):
         return prose.same_words(a, b)
     return _same_mathematics(a, b) or _same_mathematics(b, a)
 
 
 def _judge(reply: str, gold: str) -> Match:
-    if reply == gold:
-        return Match(reply, True)
     gold = _bare(gold)
     if option := _OPTION.fullmatch(prose.unwrap_text(gold).strip()):
         index = read_letter(reply, _ALL_LETTERS)
@@ -141,7 +144,8 @@ def _spelled(text: str, formula: Formula) -> str:
     short, long = (read_quantity(_EQUALS.split(each)[-1]) for each in (alone, longer))
     answer = longer if long and long != short else alone
     answer = answer.lstrip("=≈*/<> ").removeprefix("- ") if _has_text_before(text, formula) else answer
-    return _without_stray_bracket(answer)
+    # In prose, "18!" is joy and no factorial.
+    return _without_stray_bracket(re.sub(r"\A([$\d,.]+)!\Z", r"\1", answer) if formula.start else answer)
 
 
 def _has_text_before(text: str, formula: Formula) -> bool:
@@ -159,14 +163,24 @@ def _without_stray_bracket(answer: str) -> str:
 def _same_mathematics(gold: str, answer: str) -> bool:
     if "".join(gold.split()) == "".join(answer.split()):
         return True
-    for expected, given in _sides(gold, answer):
-        first, second = read_quantity(expected), read_quantity(given) or _read_with_glued_unit(given)
-        if first and second:
-            if same_quantity(first, second):
-                return True
-        elif expected and given and not _is_words(given) and _same_formula(expected, given):
-            return True
-    return False
+    return any(_same_side(expected, given) for expected, given in _sides(gold, answer))
+
+
+def _same_side(gold: str, answer: str) -> bool:
+    if _DATE_OR_TIME.fullmatch(gold) or _DATE_OR_TIME.fullmatch(answer):
+        return _fields(gold) == _fields(answer)
+    expected, given = read_quantity(gold), read_quantity(answer) or _read_with_glued_unit(answer)
+    if expected and given:
+        return same_quantity(expected, given)
+    return bool(gold and answer and (given or _is_formula(answer))) and _same_formula(gold, answer)
+
+
+def _fields(date_or_time: str) -> list[str]:
+    return [field.lstrip("0") for field in re.split("([-/:.])", prose.fold(date_or_time))]
+
+
+def _is_formula(answer: str) -> bool:
+    return not _is_words(_CONJUNCTION.sub(",", answer))
 
 
 def _read_with_glued_unit(answer: str) -> Quantity | None:

@@ -10,7 +10,8 @@ _DIGITS = r"[0-9]{1,1000}+"
 _NUMBER = re.compile(
     rf"""(?P<sign>[-+])?\ ?(?:
         (?:(?P<whole>{_DIGITS})(?:\ (?=[0-9])|\ ?(?=\\)))?
-        (?:(?P<top>{_DIGITS})\ ?/\ ?(?P<bottom>{_DIGITS})|\\frac\{{(?P<top2>-?{_DIGITS})\}}\{{(?P<bottom2>{_DIGITS})\}})
+        (?:(?P<top>{_DIGITS})\ ?/\ ?(?P<bottom>{_DIGITS})
+          |\\frac\{{(?P<top2>-?{_DIGITS})\}}\{{(?P<bottom2>{_DIGITS})\}})
       | (?P<decimal>(?:{_DIGITS}(?:\.[0-9]{{0,1000}}+)?|\.{_DIGITS})(?:[eE][-+]?[0-9]{{1,3}})?)
     )(?![0-9])""",
     re.VERBOSE,
@@ -24,7 +25,7 @@ _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9
 _SCALES |= {"万": 10**4, "亿": 10**8}
 _NOT_UNITS = {
     "pi", "π", "sqrt", "sin", "cos", "tan", "log", "ln", "or", "to", "plus", "minus", "squared", "cubed",
-    "factorial", "xy", "xz", "yz", "ab", "bc", "ac", "xyz", "abc",
+    "factorial",
 }  # fmt: skip
 _UNIT_SPELLINGS = (
     "mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre",
@@ -117,9 +118,11 @@ def _with_suffix(value: Fraction, is_decimal: bool, suffix: str) -> Quantity | N
 
 def _is_variable(words: list[str], suffix: str) -> bool:
     """The x of 2x or 2 x, but not the m of 2 m or 2m/s."""
-    letter = words[0] if words else ""
-    if len(letter) != 1 or letter > "\u0400":
+    word = words[0] if words else ""
+    if not 1 <= len(word) <= 3 or word > "\u0400":
         return False
     if suffix[0] == " ":
-        return letter not in _UNITS and not suffix[1].isupper() and len(words) == 1
-    return not re.match("[a-z]/[a-z]", suffix)
+        return len(word) == len(words) == 1 and word not in _UNITS and not suffix[1].isupper()
+    if len(word) == 1:
+        return not re.match("[a-z]/[a-z]", suffix)
+    return word.removesuffix("s") not in _UNITS and word not in ("st", "nd", "rd", "th") and suffix[0] != "-"

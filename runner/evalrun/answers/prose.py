@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 _SENTENCE_END = re.compile(
-    r"\n|[。！？]|[!?](?<![\d)]!)(?=\s)"
+    r"\n|[。！？]|[!?](?<![\d)\\]!)(?=\s)"
     r"|\.(?<!\b[A-Z]\.)(?<!\b(?:Dr|Mr|Jr|Sr|St|Mt|vs)\.)(?<!\bMrs\.)(?<!\.[a-z]\.)(?=[*\"”]{0,3}\s)"
 )
 _TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox)\s*+\{([^{}]*+)\}")
@@ -14,16 +14,20 @@ _FILLER = re.compile(
     r"(?:sure|certainly|of course|okay|ok|well|hmm+|let(?:'s| me| us) .*)[.!]?", re.IGNORECASE
 )
 _CONCLUSION = re.compile(
-    r"\W*+(?:so|therefore|thus|hence|actually|wait|no,|sorry|correction|in conclusion|overall|所以|因此)(?![a-z])",
+    r"\W*+(?:so|therefore|thus|hence|actually|wait|no,|sorry|correction|in conclusion|overall"
+    r"|所以|因此)(?![a-z])",
     re.IGNORECASE,
 )
 _LEAD_IN = re.compile(
     r"\A(?:(?:so|therefore|thus|hence|actually|wait|sorry|well|sure)[,:!]? )+", re.IGNORECASE
 )
 _ASIDE = re.compile(
-    r",? (?:because|since|which|as it)\b|, (?:where|who|as|an?|the|not) | \((?!or )[a-z]{2}| [-–—] (?=[a-z]{3})"
+    r",? (?:because|since|which|as it)\b|, (?:where|who|as|an?|the|not) "
+    r"| \((?!or )[a-z]{2}| [-–—] (?=[a-z]{3})"
 )
-_LINK = re.compile(r"\b(?:is|are|was|were|be|[Ii]t['’]s|called|named|known as|by|in|on|at)\b:? |: |[是为]")
+_LINK = re.compile(
+    r"\b(?:is|are|was|were|be|[Ii]t['’]s|called|named|known as|get|equals|by|in|on|at)\b:? |: |[是为]"
+)
 _SUBJECT = re.compile(r"(.+?) (?:(?:is|are|was|were) the|wrote|created|invented|discovered|painted|won) (.*)")
 _COPULA = re.compile(r"\b(?:is|are|was|were)\b")
 _HEDGE = re.compile(r"\b(?:or|either|whether|if|maybe|perhaps)\b|或", re.IGNORECASE)
@@ -49,8 +53,13 @@ def fold(text: str) -> str:
     return joined.lstrip("\"' ").rstrip("\"'.!?。 ") or joined
 
 
+def essence(text: str) -> str:
+    """Folded, and without a leading article."""
+    return _ARTICLE.sub("", fold(text))
+
+
 def same_words(first: str, second: str) -> bool:
-    return _ARTICLE.sub("", fold(first)) == _ARTICLE.sub("", fold(second))
+    return essence(first) == essence(second)
 
 
 def first_sentence(text: str) -> str:

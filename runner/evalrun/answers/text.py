@@ -48,7 +48,7 @@ def _forms(reply: str) -> list[str]:
 
 
 def _lowered(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("−", "-")
+    return unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("–", "-")
 
 
 def _tokens(text: str) -> list[str]:
@@ -66,7 +66,7 @@ def _f1(answer: list[str], gold: list[str]) -> float:
 
 
 def keywords_found(reply: str, keywords: Sequence[str]) -> list[str]:
-    """The keywords that occur as whole words, in any letter case: "cat" is not in "category", nor 5 in 1.5."""
+    """Those that occur as whole words, in any letter case: "cat" is not in "category", nor 5 in 1.5."""
     text = " ".join(_lowered(reply).split())
     return [keyword for keyword in keywords if keyword.strip() and _keyword_pattern(keyword).search(text)]
 
@@ -121,5 +121,5 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 def _too_slow(pattern: str) -> InvalidRow:
     return InvalidRow(
         "regex_timeout",
-        f"the pattern {pattern[:200]!r} took more than {REGEX_SECONDS:g} s; avoid nested repeats such as (a+)+",
+        f"the pattern {pattern[:200]!r} took over {REGEX_SECONDS:g} s; avoid nested repeats such as (a+)+",
     )
