@@ -11,7 +11,7 @@ class CodeExecution(Section):
     """Where and within what limits model-written code runs."""
 
     device: Literal["sandbox", "remote", "unconfined"] | None = None
-    """Default: remote (to CODE_EVAL_URL) if CODE_EVAL_DEVICE is LAMBDA, else sandbox. unconfined is unsafe."""
+    """Default: remote (CODE_EVAL_URL) if CODE_EVAL_DEVICE is LAMBDA, else sandbox. unconfined is unsafe."""
     timeout_seconds: float = Field(default=10, gt=0, le=3600)
     """Time that one program and its tests may compute or sleep. Waiting for a core does not count."""
     memory_mb: int = Field(default=1024, ge=64, le=1_048_576)

@@ -64,8 +64,11 @@ def _call_of(statement: ast.stmt, used: set[str], entry_point: str | None) -> st
 
 
 def _acts(statement: ast.stmt) -> bool:
+    """A bare comparison, say, would pass whatever its result."""
     if isinstance(statement, syntax.Definition | ast.Assign):
         return False
+    if isinstance(statement, ast.Expr):
+        return isinstance(statement.value, ast.Call)
     return any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in ast.walk(statement))
 
 
