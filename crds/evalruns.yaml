@@ -169,6 +169,11 @@ spec:
                     minLength: 1
                     type: string
                     description: Hub id, s3:// prefix or folder of a tokenizer, where it is not the model's own.
+                  adapter:
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                    description: 'Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base.'
                   chatTemplate:
                     type: boolean
                     description: 'Whether prompts are chat turns. Default: true when the model has a template.'
@@ -227,6 +232,8 @@ spec:
                 x-kubernetes-validations:
                 - message: engine openai needs endpoint, and endpoint works only with engine openai
                   rule: "!has(self.engine) || (self.engine == 'openai') == has(self.endpoint)"
+                - message: adapter does not work with an endpoint; put the server's name for the adapter in name
+                  rule: '!has(self.adapter) || !has(self.endpoint)'
                 - message: quantization needs engine vllm
                   rule: "!has(self.quantization) || (has(self.engine) && self.engine == 'vllm')"
                 - message: 'chatTemplateUri has no effect with chatTemplate: false; remove one of them'
@@ -341,6 +348,11 @@ spec:
                     minLength: 1
                     type: string
                     description: Hub id, s3:// prefix or folder of a tokenizer, where it is not the model's own.
+                  adapter:
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                    description: 'Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base.'
                   chatTemplate:
                     type: boolean
                     description: 'Whether prompts are chat turns. Default: true when the model has a template.'
@@ -446,6 +458,8 @@ spec:
                 x-kubernetes-validations:
                 - message: engine openai needs endpoint, and endpoint works only with engine openai
                   rule: "!has(self.engine) || (self.engine == 'openai') == has(self.endpoint)"
+                - message: adapter does not work with an endpoint; put the server's name for the adapter in name
+                  rule: '!has(self.adapter) || !has(self.endpoint)'
                 - message: quantization needs engine vllm
                   rule: "!has(self.quantization) || (has(self.engine) && self.engine == 'vllm')"
                 - message: 'chatTemplateUri has no effect with chatTemplate: false; remove one of them'
@@ -683,10 +697,10 @@ spec:
                           - remote
                           - unconfined
                           type: string
-                          description: 'Default: remote when CODE_EVAL_DEVICE is LAMBDA, else sandbox. remote posts to CODE_EVAL_URL.'
+                          description: 'Default: remote (CODE_EVAL_URL) if CODE_EVAL_DEVICE is LAMBDA, else sandbox. unconfined is unsafe.'
                         timeoutSeconds:
                           default: 10
-                          description: CPU time allowed for one program.
+                          description: Time that one program and its tests may compute or sleep. Waiting for a core does not count.
                           exclusiveMinimum: true
                           maximum: 3600
                           type: number
@@ -694,6 +708,7 @@ spec:
                         memoryMb:
                           default: 1024
                           description: Memory allowed for one program, in MiB.
+                          maximum: 1048576
                           minimum: 64
                           type: integer
                       type: object
@@ -702,6 +717,16 @@ spec:
                       minLength: 1
                       type: string
                       description: 'A column: scores are also given for each of its values.'
+                    clusterBy:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      description: A column whose equal values mark rows that are not independent. Intervals then resample clusters.
+                    weight:
+                      default: 1
+                      description: The evaluator's part in the overall score of a fleet's leaderboard.
+                      minimum: 0
+                      type: number
                     maxInvalid:
                       default: 0.02
                       description: Share of invalid rows above which the run fails.

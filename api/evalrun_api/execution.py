@@ -22,6 +22,7 @@ _ACCESS_FIELDS: dict[str, Any] = {
 _WITHOUT_EFFECT_ON_RESULTS: dict[str, Any] = {
     "model": _ACCESS_FIELDS,
     "judge": _ACCESS_FIELDS,
+    "evaluators": {"__all__": {"weight"}},
     "storage": {"secret_ref", "ca_bundle"},
     **dict.fromkeys(("shards", "resources", "pod", "stages", "suspend"), True),
 }

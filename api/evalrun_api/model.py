@@ -66,6 +66,8 @@ class Model(Section):
     """Precision. auto is float32 on a CPU and the checkpoint's own on a GPU."""
     tokenizer: Uri | None = None
     """Hub id, s3:// prefix or folder of a tokenizer, where it is not the model's own."""
+    adapter: Uri | None = None
+    """Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base."""
     chat_template: bool | None = None
     """Whether prompts are chat turns. Default: true when the model has a template."""
     chat_template_args: Passthrough = Field(default={})
@@ -91,6 +93,11 @@ class Model(Section):
             "engine openai needs endpoint, and endpoint works only with engine openai",
             "!has(self.engine) || (self.engine == 'openai') == has(self.endpoint)",
             lambda m: m.engine is None or (m.engine == "openai") == (m.endpoint is not None),
+        ),
+        Rule(
+            "adapter does not work with an endpoint; put the server's name for the adapter in name",
+            "!has(self.adapter) || !has(self.endpoint)",
+            lambda m: m.adapter is None or m.endpoint is None,
         ),
         Rule(
             "quantization needs engine vllm",

@@ -78,7 +78,7 @@ def _anchored(value: Any, base: Path, field: str = "") -> Any:
         return uris.absolute(value, base) if field in _URI_FIELDS and value else value
     fields = {name: _anchored(item, base, name) for name, item in value.items()}
     if field in ("model", "judge"):
-        for name in ("tokenizer",) if fields.get("endpoint") else ("name", "tokenizer"):
+        for name in ("tokenizer",) if fields.get("endpoint") else ("name", "tokenizer", "adapter"):
             if fields.get(name) and _is_folder(fields[name], base):
                 fields[name] = uris.absolute(fields[name], base)
     return fields

@@ -68,6 +68,4 @@ def _print_flips(comparisons: dict[str, Comparison]) -> None:
         if flips := comparison.flips():
             print(f"\n{label}: {len(flips)} rows flipped (lines of B's samples.jsonl; --json lists all)")
             for flip in flips[:_FLIPS_SHOWN]:
-                print(
-                    f"  line {flip.line}: {display.number(flip.before)} -> {display.number(flip.after)}"
-                )
+                print(f"  line {flip.line}: {display.number(flip.before)} -> {display.number(flip.after)}")

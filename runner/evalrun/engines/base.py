@@ -18,6 +18,8 @@ class EngineConfig:
     """Folder with the model's files; empty for an endpoint."""
     tokenizer: str = ""
     """Folder with the tokenizer's files; empty for an endpoint."""
+    adapter: str = ""
+    """Folder with a LoRA adapter; empty for none."""
     dtype: str = "float32"
     window: int | None = None
     """Context window in tokens; None only for an endpoint."""

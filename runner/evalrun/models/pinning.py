@@ -35,6 +35,7 @@ class PinnedModel(Record):
     dtype: str
     window: int | None
     weights: Source | None
+    adapter: Source | None = None
     tokenizer: Source | None
     template: ChatTemplate | None
     sends_messages: bool
@@ -44,14 +45,10 @@ class PinnedModel(Record):
 def pin(storage: Storage, model: Model, execution_id: str, *, gpus: int) -> PinnedModel:
     engine = model.engine or ("openai" if model.endpoint else "vllm" if gpus else "torch")
     trusted = model.trust_remote_code
-    weights = None
-    if not model.endpoint:
-        weights = sources.pin(storage, model.name, model.revision, trusted=trusted, weights=True)
-    tokenizer = (
-        sources.pin(storage, model.tokenizer, None, trusted=trusted, weights=False)
-        if model.tokenizer
-        else weights
-    )
+    weights, adapter = (None, None) if model.endpoint else _weights_and_adapter(storage, model)
+    tokenizer = adapter if adapter and "tokenizer.json" in adapter.files else weights
+    if model.tokenizer:
+        tokenizer = sources.pin(storage, model.tokenizer, None, trusted=trusted, weights=False)
     config = sources.read_settings(storage, weights, "config.json") if weights else {}
     config = config | (config.get("text_config") or {})
     dtype, window = _dtype(model, config, gpus), _window(model, config)
@@ -59,6 +56,7 @@ def pin(storage: Storage, model: Model, execution_id: str, *, gpus: int) -> Pinn
     identity = {
         "engine": engine,
         "weights": weights and weights.identity,
+        "adapter": adapter and adapter.identity,
         "tokenizer": tokenizer and tokenizer.identity,
         "dtype": dtype,
         "window": window,
@@ -76,10 +74,31 @@ def pin(storage: Storage, model: Model, execution_id: str, *, gpus: int) -> Pinn
         dtype=dtype,
         window=window,
         weights=weights,
+        adapter=adapter,
         tokenizer=tokenizer,
         template=template,
         sends_messages=engine == "openai" and template is None and model.chat_template is not False,
     )
+
+
+def _weights_and_adapter(storage: Storage, model: Model) -> tuple[Source, Source | None]:
+    def pinned(name: str, revision: str | None) -> Source:
+        return sources.pin(storage, name, revision, trusted=model.trust_remote_code, weights=True)
+
+    named = pinned(model.name, model.revision)
+    if sources.ADAPTER_SETTINGS in named.files:
+        settings = sources.read_settings(storage, named, sources.ADAPTER_SETTINGS)
+        if model.adapter or not settings.get("base_model_name_or_path"):
+            raise InvalidInput(
+                f"{model.name} is an adapter. Put it in adapter, and its base in name.", "BadModel"
+            )
+        return pinned(settings["base_model_name_or_path"], settings.get("revision")), named
+    adapter = pinned(model.adapter, None) if model.adapter else None
+    if adapter and sources.ADAPTER_SETTINGS not in adapter.files:
+        raise InvalidInput(
+            f"{model.adapter} is no adapter: it has no {sources.ADAPTER_SETTINGS}.", "BadModel"
+        )
+    return named, adapter
 
 
 def _outlives_execution(model: Model) -> bool:

@@ -16,6 +16,8 @@ from evalrun_api.base import Record
 
 _SETTINGS_ENDINGS = (".json", ".txt", ".model", ".jinja", ".tiktoken")
 _TRAINING_FILES = ("trainer_state", "training_args", "optimizer", "scheduler", "all_results", "eval_results")
+_RAW_CHECKPOINT_ENDINGS = (".pt", ".distcp", ".pt.symlink")
+ADAPTER_SETTINGS = "adapter_config.json"
 _PROBES = 64
 _PROBE_BYTES = 16384
 
@@ -32,6 +34,8 @@ class Source(Record):
 
 def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, weights: bool) -> Source:
     """`trusted` admits Python files and pickled weights. Without `weights`, only a tokenizer is wanted."""
+    if name.endswith(_RAW_CHECKPOINT_ENDINGS):
+        raise _raw_checkpoint(name)
     uri = _located(storage, name, revision)
     found = {uris.below(uri, entry.uri): entry.version for entry in storage.walk(uri)}
     if not found:
@@ -87,6 +91,14 @@ def _located(storage: Storage, name: str, revision: str | None) -> str:
 
 
 def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
+    if ADAPTER_SETTINGS in names:
+        if "adapter_model.safetensors" not in names:
+            raise InvalidInput(
+                f"{model} has no adapter_model.safetensors. Is its upload complete?", "BadModel"
+            )
+        return ["adapter_model.safetensors"]
+    if "config.json" not in names and any(name.endswith(_RAW_CHECKPOINT_ENDINGS) for name in names):
+        raise _raw_checkpoint(model)
     if "config.json" not in names:
         message = f"{model} has no config.json. Name a folder written by transformers' save_pretrained."
         raise InvalidInput(message, "BadModel")
@@ -100,6 +112,14 @@ def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
         message = f"{model} has only pickled weights. Save it as safetensors, or set trustRemoteCode."
         raise InvalidInput(message, "BadModel")
     raise InvalidInput(f"{model} has no weights (*.safetensors). Is its upload complete?", "BadModel")
+
+
+def _raw_checkpoint(model: str) -> InvalidInput:
+    return InvalidInput(
+        f"{model} is a trainer's raw checkpoint, not a Hugging Face folder. Export it with save_pretrained: "
+        "for Composer, add LLM Foundry's hf_checkpointer callback or run its convert_composer_to_hf.py.",
+        "RawCheckpoint",
+    )
 
 
 def _probe(path: Path) -> str:

@@ -18,6 +18,7 @@ _RowKey = tuple[str, int]
 class _Scored:
     line: int
     group: str | None
+    cluster: str | None
     score: float | None
     statistics: dict[str, dict[str, float]]
 
@@ -57,7 +58,8 @@ class Comparison:
             )
             for rows in (self._before, self._after)
         )
-        return paired.difference(aggregate, before, after)
+        clusters = [cluster for key in keys if (cluster := self._after[key].cluster) is not None]
+        return paired.difference(aggregate, before, after, clusters)
 
     def flips(self) -> list[Flip]:
         if len({next(iter(source["metrics"])) for source in self._sources}) > 1:
@@ -86,6 +88,6 @@ def _valid_rows(storage: Storage, result: Result, label: str) -> dict[_RowKey, _
         row_id = sample[names["id"]]
         seen[row_id] += 1
         if sample[names["valid"]]:
-            group, score = sample.get(names["group"]), sample[names["score"]]
-            rows[row_id, seen[row_id]] = _Scored(line, group, score, sample[names["metrics"]])
+            group, cluster, score = (sample.get(names[part]) for part in ("group", "cluster", "score"))
+            rows[row_id, seen[row_id]] = _Scored(line, group, cluster, score, sample[names["metrics"]])
     return rows

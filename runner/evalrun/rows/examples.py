@@ -44,9 +44,8 @@ class Examples:
         dataset = evaluator.dataset.model_copy(
             update={"uri": few_shot.uri, "keys": keys, "limit": limit, "sample": None}
         )
-        for row in RowReader(
-            storage, evaluator.model_copy(update={"dataset": dataset, "group_by": None})
-        ).rows():
+        unsorted = evaluator.model_copy(update={"dataset": dataset, "group_by": None, "cluster_by": None})
+        for row in RowReader(storage, unsorted).rows():
             try:
                 examples = self._by_match[self._match(row)]
             except InvalidRow as cause:

@@ -79,6 +79,8 @@ class RowReader:
     def _fill(self, row: Row, cells: Cells) -> None:
         if self._evaluator.group_by:
             row.group = column_text(row, self._evaluator.group_by, "groupBy")
+        if self._evaluator.cluster_by:
+            row.cluster = column_text(row, self._evaluator.cluster_by, "clusterBy")
         keys = common_keys.question(cells, self._needs_question) if self._type.has_question else {}
         row.keys = keys | {"context": common_keys.context(cells)} | self._type.read(cells)
         if self._evaluator.is_recorded:

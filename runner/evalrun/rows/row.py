@@ -14,6 +14,7 @@ class Row:
     keys: dict[str, Any] = field(default_factory=dict)
     """The eval type's keys and the common ones, checked."""
     group: str | None = None
+    cluster: str | None = None
     recorded: list[str] | None = None
     """The replies in the prediction column."""
     human_label: bool | None = None

@@ -44,6 +44,8 @@ def _model(execution: Execution, plan: Plan, role: Role) -> dict[str, Any]:
         if model.endpoint
         else None,
         "weightsHash": pinned.weights and pinned.weights.identity,
+        "adapter": pinned.adapter and pinned.adapter.uri,
+        "adapterHash": pinned.adapter and pinned.adapter.identity,
         "dtype": pinned.dtype,
         "window": pinned.window,
         "chatTemplateHash": pinned.template and digest(pinned.template.model_dump()),

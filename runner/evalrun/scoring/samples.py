@@ -65,8 +65,7 @@ class RowScorer:
             "error": row.error,
             "id": row.id,
         }
-        if row.group is not None:
-            added["group"] = row.group
+        added |= {part: value for part in ("group", "cluster") if (value := getattr(row, part)) is not None}
         added["metrics"] = {
             m.name: dict(zip(m.aggregate.fields, grade.numbers, strict=True)) for m, grade in graded
         }

@@ -1,5 +1,6 @@
 """Summing an evaluator's scored rows up, holding only their numbers."""
 
+import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,6 @@ from evalrun.planning.problems import Problems
 from evalrun.rows.row import Row
 from evalrun.scoring.samples import Scored
 from evalrun.statistics import agreement, intervals
-from evalrun.statistics.aggregates import Array
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.summary import ConfusionMatrix, Estimate, EvaluatorResult, GroupResult
 
@@ -21,19 +21,23 @@ class _Statistics:
         self.rows = self.valid = 0
         self._metrics = metrics
         self._numbers = [array("d") for _ in metrics]
+        self._clusters: list[str] = []
 
-    def add(self, scored: Scored) -> None:
+    def add(self, row: Row, scored: Scored) -> None:
         self.rows += 1
         self.valid += not scored.error
+        if row.cluster is not None and not scored.error:
+            self._clusters.append(sys.intern(row.cluster))
         for numbers, of_row in zip(self._numbers, scored.statistics, strict=False):
             numbers.extend(of_row)
 
-    def matrix(self, index: int) -> Array:
-        return np.array(self._numbers[index]).reshape(-1, len(self._metrics[index].aggregate.fields))
+    def observations(self, index: int) -> intervals.Observations:
+        rows = np.array(self._numbers[index]).reshape(-1, len(self._metrics[index].aggregate.fields))
+        return intervals.Observations(rows, self._clusters)
 
     def estimates(self) -> dict[str, Estimate]:
         return {
-            m.name: intervals.estimate(m.aggregate, self.matrix(index))
+            m.name: intervals.estimate(m.aggregate, self.observations(index))
             for index, m in enumerate(self._metrics)
         }
 
@@ -51,10 +55,10 @@ class Tally:
 
     def add(self, row: Row, scored: Scored) -> None:
         self.problems.add(row.place, scored.error, scored.error_message)
-        self._all.add(scored)
+        self._all.add(row, scored)
         self._flags.update(scored.flags)
         if row.group is not None:
-            self._groups[row.group].add(scored)
+            self._groups[row.group].add(row, scored)
         if scored.predicted_classes:
             self._add_classes(row, scored.predicted_classes)
         if row.human_label is not None:
@@ -87,7 +91,7 @@ class Tally:
 
     def _macro(self, groups: list[_Statistics]) -> dict[str, Estimate]:
         return {
-            metric.name: intervals.macro(metric.aggregate, [group.matrix(index) for group in groups])
+            metric.name: intervals.macro(metric.aggregate, [group.observations(index) for group in groups])
             for index, metric in enumerate(self._metrics)
         }
 

@@ -89,17 +89,14 @@ class Computation:
 
     def _config(self) -> EngineConfig:
         execution, role, pinned = self._execution, self._role, self._plan.pinned(self._role)
-        weights = tokenizer = ""
-        if pinned.weights and pinned.tokenizer:
-            storage = execution.model_storage(role)
-            weights = sources.fetch(storage, pinned.weights)
-            tokenizer = (
-                weights if pinned.tokenizer == pinned.weights else sources.fetch(storage, pinned.tokenizer)
-            )
+        wanted = (pinned.weights, pinned.tokenizer, pinned.adapter) if pinned.weights else (None,) * 3
+        storage = execution.model_storage(role)
+        weights, tokenizer, adapter = (sources.fetch(storage, each) if each else "" for each in wanted)
         return EngineConfig(
             model=execution.model(role),
             weights=weights,
             tokenizer=tokenizer,
+            adapter=adapter,
             dtype=pinned.dtype,
             window=pinned.window,
             gpus=execution.gpus(role),

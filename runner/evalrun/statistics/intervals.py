@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,22 +15,44 @@ _MOST_DISTINCT_ROWS = 5000
 NO_ESTIMATE = Estimate(value=None, stderr=None, low=None, high=None)
 
 
-def estimate(aggregate: Aggregate, rows: Array) -> Estimate:
-    if not len(rows):
+@dataclass(frozen=True)
+class Observations:
+    rows: Array
+    """A line for each dataset row, a column for each field."""
+    clusters: Sequence[str] = ()
+    """Each row's cluster; empty when rows are independent."""
+
+    @property
+    def independent(self) -> int:
+        return len(set(self.clusters)) or len(self.rows)
+
+    def draws(self, seed: int = 0) -> Array:
+        """Column means of bootstrap samples, in which a cluster's rows stay together."""
+        if not self.clusters:
+            return resampled_means(self.rows, seed)
+        _, index, sizes = np.unique(self.clusters, return_inverse=True, return_counts=True)
+        totals = np.column_stack([*(np.bincount(index, column) for column in self.rows.T), sizes])
+        drawn = resampled_means(totals, seed)
+        return drawn[:, :-1] / drawn[:, -1:]
+
+
+def estimate(aggregate: Aggregate, seen: Observations) -> Estimate:
+    if not len(seen.rows):
         return NO_ESTIMATE
-    if is_share(aggregate, rows):
-        return wilson(int(rows.sum()), len(rows))
-    draws = aggregate.of(resampled_means(rows)) if len(rows) > 1 else None
-    return from_draws(float(aggregate.of(means(rows))), draws)
+    value = float(aggregate.of(means(seen.rows)))
+    # Where all clusters agree, the bootstrap would claim certainty.
+    if is_share(aggregate, seen.rows) and (not seen.clusters or value in (0, 1)):
+        return wilson(round(value * seen.independent), seen.independent)
+    return from_draws(value, aggregate.of(seen.draws()) if seen.independent > 1 else None)
 
 
-def macro(aggregate: Aggregate, groups: Sequence[Array]) -> Estimate:
+def macro(aggregate: Aggregate, groups: Sequence[Observations]) -> Estimate:
     """The plain mean of the groups' values, each group resampled on its own. Null if a group has none."""
-    if not groups or not all(len(rows) for rows in groups):
+    if not groups or not all(len(seen.rows) for seen in groups):
         return NO_ESTIMATE
-    value = np.mean([aggregate.of(means(rows)) for rows in groups])
-    draws = np.mean([aggregate.of(resampled_means(rows, seed)) for seed, rows in enumerate(groups)], axis=0)
-    return from_draws(float(value), draws if any(len(rows) > 1 for rows in groups) else None)
+    value = np.mean([aggregate.of(means(seen.rows)) for seen in groups])
+    draws = np.mean([aggregate.of(seen.draws(seed)) for seed, seen in enumerate(groups)], axis=0)
+    return from_draws(float(value), draws if any(seen.independent > 1 for seen in groups) else None)
 
 
 def is_share(aggregate: Aggregate, rows: Array) -> bool:

@@ -1,7 +1,9 @@
 """The difference between two results on the same rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -22,11 +24,12 @@ class Difference:
     """Two-sided, against no difference."""
 
 
-def difference(aggregate: Aggregate, first: Array, second: Array) -> Difference:
+def difference(aggregate: Aggregate, first: Array, second: Array, clusters: Sequence[str] = ()) -> Difference:
     if not len(first):
         return Difference(pairs=0)
     both = np.hstack([first, second])
-    if intervals.is_share(aggregate, both):
+    seen, is_changed = intervals.Observations(both, clusters), (first != second).any(axis=1)
+    if intervals.is_share(aggregate, both) and not clusters:
         return _of_shares(
             gained=int((second > first).sum()), lost=int((second < first).sum()), pairs=len(both)
         )
@@ -35,11 +38,11 @@ def difference(aggregate: Aggregate, first: Array, second: Array) -> Difference:
         before, after = np.split(means, 2, axis=-1)
         return aggregate.of(after) - aggregate.of(before)
 
-    draws = gap(intervals.resampled_means(both)) if len(both) > 1 else None
+    draws = gap(seen.draws()) if seen.independent > 1 else None
     found = intervals.from_draws(float(gap(intervals.means(both))), draws)
     p_value = None
     if found.value is not None and found.stderr is not None:
-        changed = int((first != second).any(axis=1).sum())
+        changed = len(set(compress(clusters, is_changed))) or int(is_changed.sum())
         normal = math.erfc(abs(found.value) / found.stderr / math.sqrt(2)) if found.stderr else 0.0
         # However alike they are, a few changed rows prove no more than as many coin tosses.
         p_value = 1.0 if found.value == 0 else max(normal, _sign_test(changed, 0))
