@@ -10,7 +10,7 @@ from evalrun_operator import pods, runs
 from evalrun_operator.config import Runner
 from evalrun_operator.runs import Json, Run
 
-RETRIES = 3
+_SPARE_RETRIES = 2
 
 # The first rule that matches wins. Preemption uses up no retry, and a permanent error gets none.
 _FAILURE_RULES = [
@@ -81,8 +81,9 @@ def _job_spec(template: Json, shards: int) -> Json:
         "completionMode": "Indexed",
         "completions": shards,
         "parallelism": shards,
-        "backoffLimitPerIndex": RETRIES,
-        "maxFailedIndexes": 0,
+        # Not backoffLimitPerIndex: it keeps a finalizer on a failed pod until a new one exists, and a
+        # namespace that is being deleted admits none, so its deletion would never end.
+        "backoffLimit": shards + _SPARE_RETRIES,
         "podFailurePolicy": {"rules": _FAILURE_RULES},
         "template": template,
     }

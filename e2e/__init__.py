@@ -1,0 +1,1 @@
+"""End-to-end tests. Start them with e2e/run."""

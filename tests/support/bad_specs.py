@@ -1,0 +1,68 @@
+"""Specs that both the API server and a local run must refuse, with a word that each answer must hold."""
+
+import copy
+
+ENDPOINT = {"url": "https://models.example/v1"}
+EVALUATOR = {"label": "qa", "evalType": "key2_qa", "dataset": {"uri": "s3://evals/qa.jsonl"}}
+GATE = {"evaluator": "qa", "metric": "math_verify"}
+
+
+def spec(**fields):
+    base = {"model": {"name": "org/model"}, "evaluators": [EVALUATOR], "output": {"uri": "s3://evals/out"}}
+    return copy.deepcopy({name: value for name, value in (base | fields).items() if value is not None})
+
+
+def model(**fields):
+    return spec(model={"name": "org/model", **fields})
+
+
+def evaluator(**fields):
+    return spec(evaluators=[EVALUATOR | fields])
+
+
+def dataset(**fields):
+    return evaluator(dataset=EVALUATOR["dataset"] | fields)
+
+
+def without_model(spec):
+    return {name: value for name, value in spec.items() if name != "model"}
+
+
+BAD_SPECS = {
+    "no output": (spec(output=None), "output"),
+    "no evaluators": (spec(evaluators=[]), "evaluators"),
+    "a misspelt field": (spec(shard=2), "shard"),
+    "no shards": (spec(shards=0), "shards"),
+    "a label used twice": (spec(evaluators=[EVALUATOR, EVALUATOR]), "evaluators"),
+    "a label with a slash": (evaluator(label="../qa"), "label"),
+    "an unknown type": (evaluator(evalType="key9"), "evalType"),
+    "topP of zero": (evaluator(generation={"topP": 0}), "topP"),
+    "credentials in a URL": (model(endpoint={"url": "https://me:pw@models.example/v1"}), "url"),
+    "no model": (spec(model=None), "model is required"),
+    "no model, other keys": (without_model(dataset(keys={"target": "a"})), "model is required"),
+    "openai without endpoint": (model(engine="openai"), "needs endpoint"),
+    "endpoint with torch": (model(engine="torch", endpoint=ENDPOINT), "needs endpoint"),
+    "a judge on openai without endpoint": (spec(judge={"name": "j", "engine": "openai"}), "needs endpoint"),
+    "an adapter on an endpoint": (model(endpoint=ENDPOINT, adapter="org/lora"), "adapter"),
+    "quantization without vllm": (model(quantization="awq"), "quantization"),
+    "a template that is off": (model(chatTemplate=False, chatTemplateUri="t.jinja"), "chatTemplateUri"),
+    "limit and sample": (dataset(limit=5, sample={"count": 5}), "limit or sample"),
+    "a semantic judge for code": (evaluator(evalType="code", useSemanticJudge=True), "useSemanticJudge"),
+    "classes without choices": (evaluator(classes=["a", "b"]), "classes"),
+    "a gate without a bound": (spec(gates=[GATE]), "min, max or maxDrop"),
+    "maxDrop without baseline": (spec(gates=[GATE | {"maxDrop": 0.1}]), "baseline"),
+    "a gate on no evaluator": (spec(gates=[GATE | {"evaluator": "other", "min": 0}]), "gates[].evaluator"),
+}
+
+GOOD_SPECS = {
+    "the least": spec(),
+    "recorded predictions": without_model(dataset(keys={"prediction": "reply"})),
+    "predictions in several columns": without_model(dataset(keys={"prediction": ["first", "second"]})),
+    "an endpoint": model(engine="openai", endpoint=ENDPOINT, engineArgs={"extra": {"deep": [1]}}),
+    "quantized": model(engine="vllm", quantization="awq", chatTemplate=True, chatTemplateUri="t.jinja"),
+    "a gate at zero": spec(gates=[GATE | {"min": 0}, GATE | {"maxDrop": 0, "baseline": {"uri": "b.json"}}]),
+    "classes": evaluator(evalType="key3_q_choices_as", classes=["a", "b"]),
+    "a semantic judge": evaluator(useSemanticJudge=True) | {"judge": {"name": "j", "generation": {}}},
+    "empty sections": evaluator(generation={}, prompt={}, codeExecution={}, outputColumns={}),
+    "a GPU": spec(resources={"limits": {"nvidia.com/gpu": 1, "memory": "8Gi"}}, storage={}, pod={}),
+}

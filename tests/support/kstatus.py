@@ -1,0 +1,41 @@
+"""The rules that every status obeys, so that kubectl wait, Flux and Argo CD read it rightly."""
+
+import re
+
+ACTIVE = ("Pending", "Preparing", "Inferring", "Scoring")
+TYPES = ["Ready", "Reconciling", "Stalled", "Complete", "GatesPassed"]
+
+
+def conditions(run):
+    return {condition["type"]: condition for condition in run["status"].get("conditions", [])}
+
+
+def check(run):
+    """`run` is an EvalRun as the API server gives it."""
+    status = run["status"]
+    if status["observedGeneration"] == -1:
+        assert status == {"observedGeneration": -1}
+        return
+    assert 1 <= status["observedGeneration"] <= run["metadata"]["generation"]
+    assert [condition["type"] for condition in status["conditions"]] == TYPES
+    for condition in status["conditions"]:
+        assert condition["observedGeneration"] == status["observedGeneration"]
+        assert re.fullmatch("[A-Z][A-Za-z0-9]*", condition["reason"])
+    _check_meaning(status, conditions(run))
+
+
+def _check_meaning(status, by_type):
+    true = {kind for kind, condition in by_type.items() if condition["status"] == "True"}
+    blocked = any(gate["blocking"] for gate in status.get("gates", []))
+    by_phase = {
+        **{phase: {"Reconciling"} for phase in ACTIVE},
+        "Suspended": set(),
+        "Failed": {"Stalled"},
+        "Succeeded": {"Complete", "Stalled"} if blocked else {"Complete", "Ready", "GatesPassed"},
+    }
+    assert true == by_phase[status["phase"]]
+    assert (by_type["GatesPassed"]["status"] == "False") == blocked
+    assert all(by_type[kind]["message"] for kind in {"Ready"} | (true & {"Stalled", "Reconciling"}))
+    assert ("scores" in status) == ("resultsUri" in status) == ("Complete" in true)
+    if progress := status.get("progress"):
+        assert 0 <= progress["done"] <= progress["total"]
