@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -62,7 +63,7 @@ def test_math500_solutions_do_not_give_the_next_problems_answer(data):
     problems = rows(data / "math500/test.jsonl")
     passed = {
         (judge_math(row["solution"], [other["answer"]]).answer, other["answer"])
-        for row, other in zip(problems, problems[1:], strict=False)
+        for row, other in pairwise(problems)
         if row["answer"] != other["answer"] and judge_math(row["solution"], [other["answer"]]).correct
     }
     assert passed == {("5", "x=5")}

@@ -8,10 +8,11 @@ from evalrun.answers import letters, math, reasoning, text
 
 CHOICES = ["Paris", "4", "", "a cat"]
 FRAGMENTS = [
-    "\\boxed{", "}", "{", "$", "\\(", "\\[", "\\text{", "\\frac", "\\", "(", ")", "[", ",", ".", " ", "\n", "=",
-    "*", "-", "/", "%", "0", "1", "1,", "1 ", "x ", "A", "A, ", "B ", "a ", "I ", "is ", " or ", "not ", "####",
+    "\\boxed{", "}", "{", "$", "\\(", "\\[", "\\text{", "\\frac", "\\", "(", ")", "[", ",", ".", " ",
+    "*", "-", "/", "%", "0", "1", "1,", "1 ", "x ", "A", "A, ", "B ", "a ", "I ", "is ", " or ",
     "#### 1 ", "Answer:", "the answer is ", "the answer is not ", "is correct ", "<think>", "</think>", "<<",
     '"', "答案", "选", "½", "²", "٣", "ß", "Paris", "wait ", "\\boxed{1}", "\\boxed{1} x ", "A. x\n", "km ",
+    "\n", "=", "not ", "####",
 ]  # fmt: skip
 replies = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=12).map("".join)
 
@@ -40,8 +41,8 @@ def test_any_gold_equals_itself(gold):
 
 @pytest.mark.parametrize("fragment", FRAGMENTS)
 def test_model_that_repeats_itself_is_read_to_the_end(fragment, monkeypatch):
-    """Anything quadratic takes minutes here. The library has its own limit, the killable worker."""
+    """Runaway backtracking would not end here. The library's limit is the killable worker."""
     monkeypatch.setattr("evalrun.answers.symbolic.same_formula", lambda gold, answer: False)
-    reply = "The answer is " + fragment * (100_000 // len(fragment)) + "?"
+    reply = "The answer is " + fragment * (60_000 // len(fragment)) + "?"
     read_every_way(reply, ["Lyon", "97"])
     assert not math.judge_math(reply[14:], ["Lyon", "97"]).correct

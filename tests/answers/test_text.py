@@ -56,6 +56,7 @@ def test_gold_means_its_marked_answer(gold, answer):
         ("The answer is St. Louis.", "St. Louis"),
         ("The answer is 7. So the answer is correct.", "7"),
         ("\\boxed{7} or rather \\boxed{8", "7"),
+        ("So \\boxed{7}. We check our answer: 7 * 2 = 14.", "7"),
         ("It is 7.", None),
     ],
 )

@@ -24,9 +24,11 @@ _PHRASE = re.compile(
     re.IGNORECASE | re.VERBOSE | re.MULTILINE,
 )
 _REMARK = re.compile(
-    r"(?:not|indeed correct|correct|incorrect|wrong|consistent|reasonable|verified|confirmed)\b",
+    r"(?:not|indeed correct|correct|incorrect|wrong|consistent|reasonable|verified|confirmed"
+    r"|based on|derived|obtained|found by)\b",
     re.IGNORECASE,
 )
+_CHECKING = re.compile(r"(?:check|verify|test)(?:ing)? (?:our|the|my|this) \Z", re.IGNORECASE)
 _VALUE = re.compile(r"[*\s]*+(?:[-−+(\[]?[$\\€£]|[-−+(\[]?\.?\d|\(?[A-Z]\)?(?:[.*]|$)|[a-z] ?=)")
 _NUMBERED_HEADING = re.compile(r"\**\d+[.)] ")
 _DISPLAY = re.compile(r"\$\$.+?\$\$|\\\[.+?\\\]", re.DOTALL)
@@ -108,7 +110,8 @@ def _phrases(text: str) -> Iterator[Declaration]:
         rest = text[phrase.end() : phrase.end() + _LONGEST_ANSWER].partition("</answer>")[0]
         display = _DISPLAY.match(rest)
         answer = display[0] if display else first_sentence(rest)
-        if answer and not _REMARK.match(answer):
+        is_checking = _CHECKING.search(text[max(0, phrase.start() - 20) : phrase.start()])
+        if answer and not is_checking and not _REMARK.match(answer):
             yield Declaration(phrase.end(), answer)
             return
 

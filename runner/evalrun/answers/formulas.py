@@ -12,12 +12,13 @@ _PIECE = re.compile(
     rf"|\n|[{_CJK}]++|(?:\\(?:text|mbox)\{{[^{{}}]{{0,200}}+\}}|[^\s{_CJK}])++",
     re.DOTALL,
 )
-_CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{0,200}+>>")
-_EMPHASIS = re.compile(r"\\boxed\{\s*+\}|(?<![\w)])\*\*|\*\*(?![\w(])|`|</?[a-z]{2,10}>")
+# GSM8K's calculator notes, and a check that follows the result.
+_SIDE_NOTE = re.compile(r"<<[^<>\n]{0,200}+>>|(?<=\s)(?:Check|Verification):(?:[^.\n]|\.\d)*+")
+_EMPHASIS = re.compile(r"\\boxed\{\s*+\}|(?<![\w)])\*\*|\*\*(?![\w(])|`|</?[a-z]{2,10}>|<\|\w+\|>")
 _GLUED_LABEL = re.compile(r"(?<=[a-z]{3}:)(?=\S)")
 _OPERATOR = re.compile(r"[-+−*/×÷·=≈<>≤≥^±∪&]|[<>!]=|\\(?:times|cdot|div|pm|approx|le|ge|in|cup)q?")
 _SYMBOL = re.compile(
-    rf"[\d\\=^+√π∞²³½¼¾⅓⅔]|\b(?:{FUNCTIONS})(?:\(|$)|\b[a-zA-Z]\(|^[-(\[]+[a-zA-Z]\b|\b[a-z][/*-][a-z]\b"
+    rf"[\d\\=^+√π∞²³½¼¾⅓⅔]|\b(?:{FUNCTIONS})(?:\(|$)|^infinity$|\b[a-zA-Z]\(|^[-(\[]+[a-zA-Z]\b|\b[a-z][/*-][a-z]\b"
 )
 _NAME = re.compile(r"[A-Za-z]{3,}-?\d+")
 _SHORT_WORDS = {
@@ -48,7 +49,7 @@ class Formula:
 
 
 def without_markup(text: str) -> str:
-    return _EMPHASIS.sub("", _CALCULATOR_NOTE.sub("", _GLUED_LABEL.sub(" ", text)))
+    return _EMPHASIS.sub("", _SIDE_NOTE.sub("", _GLUED_LABEL.sub(" ", text)))
 
 
 def find_formulas(text: str) -> list[Formula]:

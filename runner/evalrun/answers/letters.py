@@ -12,6 +12,7 @@ from evalrun.answers.numbers import Quantity, read_quantity
 _DECORATION = re.compile(r"\*\*|__|[`$]|\\[()\[\]]|(?<!\w)\*(?=\w)|(?<=[\w.)])\*(?!\w)")
 _CUE = re.compile(
     r"""(?:
+        (?<!wrong\ )(?<!incorrect\ )(?<!other\ )(?<!each\ )(?<!possible\ )
         \b(?:answers?|(?:correct|best|right|final|my)\ (?:option|choice|one|letter|statement)s?)\b
         (?:\ (?:to|for)\ [^.\n]{1,60}?)?(?:\ here)?
         (?:\ (?:is|are|(?:would|should|must|will)\ be|seems\ to\ be)\b|"?\ ?[:=-]|>|(?=\ ?\n))
@@ -29,7 +30,7 @@ _CUE = re.compile(
 _NAMING = r"(?i:(?:the |both )?(?:options?|choices?|letters?) |both |选项 ?)?"
 _MARK = re.compile(
     rf"""[\[{{]?\s?{_NAMING}(?:[(\[【"'](?P<enclosed>[A-Za-z])[)\]】"']"""
-    r"|\(?(?P<bare>[A-Za-z])(?![A-Za-z0-9_°^+=]|['’.-][A-Za-z]| ?[=+]))"
+    r"|\(?(?P<bare>[A-Za-z])(?![A-Za-z0-9_°^+=]|['.-][a-z]|\.[A-Z]\.| ?[=+]))"
 )
 _ENDS_A_MARK = re.compile(r"\s*+\Z| *+[\n.,;:!)\]}/&、。<\u3400-\u9fff]| +(?:and|or)\b| +\(| +[-–—] ")
 _FOLLOWS_NO_WORD = re.compile(r" +(?:is|because|since|seems|as|but|[A-Z]\b(?!['’-]| [a-z]))(?![a-z])")
@@ -38,15 +39,21 @@ _RULED_OUT = re.compile(
     r"[^.\n,;]{0,3}?\s?(?:(?:is|are) (?:not|wrong|incorrect|false)|isn't|aren't|cannot|can't|does not|不|错)"
 )
 _PRAISED = re.compile(
-    r"\b(?:is|are) (?:both |all )?(?:the )?(?:correct|right|best|answers?)\b|(?<!不)(?:是正确|正确)",
+    r"\b(?:is|are) (?:both |all )?(?:the )?(?:correct|right|best|answers?)\b(?! only| if| for)"
+    r"|(?<!不)(?:是正确|正确)",
     re.IGNORECASE,
 )
 _PRAISED_MARKS = re.compile(r"(?<![A-Za-z0-9])(?:\(?[A-Z]\)?(?:,? and |, ?|[、和])){0,25}\(?[A-Z]\)? ?\Z")
+_BEFORE_PRAISE = re.compile(
+    r"(?:\A|[^a-z ]|\b(?:options?|choices?|answers?|statements?|so|thus|therefore|hence|think|believe|that"
+    r"|only|both|but|and))[ ]*\Z",
+    re.IGNORECASE,
+)
 _LISTED = re.compile(r"^[ -]{0,4}\(?([A-Z])(?:[.):](?: |$)|$)", re.MULTILINE)
 _IN_BRACKETS = re.compile(r"(?<![\w)])\(([A-Z])\)")
 _CAPITALS = re.compile(r"[A-Z]{2,26}(?=\s*\Z|[\n.。<])")
 _LIST_SEPARATOR = re.compile(r"[,;\n、]|\band\b")
-_STARTS_A_CLAUSE = re.compile(r" (?:is|was|has|would|does) ")
+_STARTS_A_CLAUSE = re.compile(r" (?:is|was|has|would|does|can)(?:n't|not)? ")
 _INDICES = re.compile(
     r'(?:\{ ?"\w+" ?: ?|Answers?: ?)?\[?((?:"?[0-9]{1,3}"?(?:, ?| |(?![0-9])))++)\]? ?\}?\.?'
 )
@@ -116,9 +123,14 @@ def _declared(text: str, several: bool) -> Iterator[str]:
 
 
 def _praised(text: str) -> dict[int, str]:
+    """The letters of each "B is correct", by where they stand. The C of "Vitamin C" is none."""
     ends = [praise.start() for praise in _PRAISED.finditer(text)][-50:]
     found = (_PRAISED_MARKS.search(text, max(0, end - 100), end) for end in ends)
-    return {marks.start(): marks[0].strip() for marks in found if marks}
+    return {
+        marks.start(): marks[0].strip()
+        for marks in found
+        if marks and _BEFORE_PRAISE.search(text[max(0, marks.start() - 12) : marks.start()])
+    }
 
 
 def _opening(text: str, choices: Sequence[str], several: bool) -> Picks | None:
@@ -140,16 +152,16 @@ def _marks(text: str, choices: Sequence[str]) -> Picks | None:
     picks: list[int] = []
     at, is_hedged = 0, False
     while (mark := _MARK.match(text, at)) and _is_a_letter(mark, text):
-        if _RULED_OUT.match(text, mark.end()):
-            if not picks or "," not in text[:at]:
-                return None
+        index = _index(mark["enclosed"] or mark["bare"])
+        end = _after_own_text(text, mark.end(), choices[index : index + 1])
+        if text[:at].rstrip().endswith((",", ";")) and _STARTS_A_CLAUSE.match(text, end):
             break
+        if _RULED_OUT.match(text, end):
+            return None
         if is_hedged:
             return _HEDGED
-        if picks and _STARTS_A_CLAUSE.match(text, mark.end()) and text[:at].rstrip()[-1] in ",;":
-            break
-        picks.append(_index(mark["enclosed"] or mark["bare"]))
-        joiner = _JOINER.match(text, _after_own_text(text, mark.end(), choices[picks[-1] : picks[-1] + 1]))
+        picks.append(index)
+        joiner = _JOINER.match(text, end)
         assert joiner
         at, is_hedged = joiner.end(), bool(joiner["hedge"])
     return frozenset(picks) or None

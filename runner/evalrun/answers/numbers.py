@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import takewhile
 
 from evalrun.answers.prose import unwrap_text
 
@@ -18,20 +19,31 @@ _NUMBER = re.compile(
 )
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}(?:,\d{3})*+|(?: \d{3})++)(?!\d|,\d)")
 _NOISE = re.compile(r"\\?\$|[€£¥₹]|\\!\s*|\\[()\[\]]|\*\*(?!\d)|\A\*\*|\A(?:about|approximately|~|≈) ?")
+_POWER_OF_TEN = re.compile(
+    r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10(?:\^\{(-?\d+)\}|\^(-?\d+)|(⁻?[⁰¹²³⁴-⁹]+))"
+)
 _SPACING = re.compile(r"\\[,;: ]|[~\s]")
 _DEGREES = re.compile(r"\^ ?\{?\\circ\}?|\\degree|°")
 _UNIT = re.compile(r"[ /-]?(?:[^\W\d_]++\.?(?:\^\{?[23]\}?|[²³])?[ /-]{0,3}+){1,5}")
-_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES = {
+    "hundred": 100,
+    "thousand": 10**3,
+    "dozen": 12,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+}
 _SCALES |= {"万": 10**4, "亿": 10**8}
 _NOT_UNITS = {
     "pi", "π", "sqrt", "sin", "cos", "tan", "log", "ln", "or", "to", "plus", "minus", "squared", "cubed",
-    "factorial",
+    "factorial", "and", "half", "halves", "third", "thirds", "quarters", "fourths", "fifths", "tenths",
 }  # fmt: skip
 _UNIT_SPELLINGS = (
     "mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre",
     "inch inche", "ft foot feet", "yd yard", "mi mile mph", "mg milligram", "g gram", "kg kilogram",
     "lb pound", "oz ounce", "ml milliliter millilitre", "l liter litre", "s sec second", "min minute",
     "h hr hour", "day", "week", "month", "year", "cent", "dollar usd", "am a.m", "pm p.m",
+    "c celsius", "f fahrenheit", "bc bce", "ad ce",
 )  # fmt: skip
 _UNITS = {spelling: names.split()[0] for names in _UNIT_SPELLINGS for spelling in names.split()}
 _SMALL_NUMBERS = (
@@ -39,6 +51,7 @@ _SMALL_NUMBERS = (
     "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty",
 )  # fmt: skip
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．％－", "0123456789.%-")
+_PLAIN_DIGITS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _DECIMALS = 6
 RELATIVE_TOLERANCE = Fraction(1, 10_000)
 
@@ -48,8 +61,8 @@ class Quantity:
     value: Fraction
     is_decimal: bool = False
     is_percent: bool = False
-    unit: str | None = None
-    """Only a unit of the table above. Other words after a number, such as "eggs", are passed over."""
+    units: tuple[str, ...] = ()
+    """Only those of the table above. Other words after a number, such as "eggs", are passed over."""
 
 
 def read_quantity(text: str) -> Quantity | None:
@@ -67,7 +80,7 @@ def read_quantity(text: str) -> Quantity | None:
 
 def same_quantity(gold: Quantity, answer: Quantity) -> bool:
     """A percent sign is often left to the question, so 25% is both 25 and 0.25."""
-    if gold.unit and answer.unit and gold.unit != answer.unit:
+    if any(map(str.__ne__, gold.units, answer.units)):
         return False
     pairs = [(gold.value, answer.value)]
     if gold.is_percent != answer.is_percent:
@@ -90,6 +103,7 @@ def _plain(text: str) -> str:
     text = re.sub(r"\\(?:text|mbox|mathrm) ?\{(?=[^\W\d])", r"\g<0> ", text)
     text = _DEGREES.sub(" degrees ", _SPACING.sub(" ", _NOISE.sub("", unwrap_text(text).strip())))
     text = " ".join(text.split()).rstrip(".。").translate(_FULL_WIDTH)
+    text = _POWER_OF_TEN.sub(lambda power: "e" + "".join(power.groups("")).translate(_PLAIN_DIGITS), text)
     return _GROUPED.sub(lambda digits: re.sub("[, ]", "", digits[0]), text)
 
 
@@ -112,8 +126,14 @@ def _with_suffix(value: Fraction, is_decimal: bool, suffix: str) -> Quantity | N
         return None
     while words and words[0] in _SCALES:
         value *= _SCALES[words.pop(0)]
-    first = words[0] if words else ""
-    return Quantity(value, is_decimal, unit=_UNITS.get(first) or _UNITS.get(first.removesuffix("s")))
+    return Quantity(value, is_decimal, units=_units(words))
+
+
+def _units(words: list[str]) -> tuple[str, ...]:
+    """In "eggs a day" the day is not the number's unit, so the first unknown word ends them."""
+    named = (word for word in words if word not in ("per", "degree", "degrees"))
+    units = (_UNITS.get(word) or _UNITS.get(word.removesuffix("s"), "") for word in named)
+    return tuple(takewhile(bool, units))
 
 
 def _is_variable(words: list[str], suffix: str) -> bool:

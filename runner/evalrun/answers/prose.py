@@ -23,7 +23,7 @@ _LEAD_IN = re.compile(
 )
 _ASIDE = re.compile(
     r",? (?:because|since|which|as it)\b|, (?:where|who|as|an?|the|not) "
-    r"| \((?!or )[a-z]{2}| [-–—] (?=[a-z]{3})"
+    r"| in \d{4}\b| \((?!or )[a-z]{2}| [-–—] (?=[a-z]{3})"
 )
 _LINK = re.compile(
     r"\b(?:is|are|was|were|be|[Ii]t['’]s|called|named|known as|get|equals|by|in|on|at)\b:? |: |[是为]"
@@ -116,7 +116,12 @@ def readings(sentence: str) -> list[str]:
 
 def _subject(sentence: str) -> list[str]:
     match = _SUBJECT.fullmatch(sentence)
-    if not match or _DENIAL.search(sentence) or _COPULA.search(match[2]) or _PRONOUN.fullmatch(match[1]):
+    if (
+        not match
+        or _DENIAL.search(sentence)
+        or _COPULA.search(f"{match[1]} {match[2]}")
+        or _PRONOUN.fullmatch(match[1])
+    ):
         return []
     return [match[1]]
 

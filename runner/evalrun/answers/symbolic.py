@@ -30,6 +30,8 @@ _SIGNS = str.maketrans(
 )  # fmt: skip
 _REWRITES = [
     (r"\*\*", "^"),
+    (r"infinity", r"\\infty"),
+    (r"(?<=\d) x (?=\d)", r" \\times "),
     (r"<=", r"\\le "),
     (r">=", r"\\ge "),
     (r"(?:√|(?<![\\a-z])sqrt)\(((?:[^()]|\([^()]*+\))*+)\)", r"\\sqrt{\1}"),
@@ -47,7 +49,9 @@ def same_formula(gold: str, answer: str) -> bool:
     if expected is None or given is None:
         return False
     try:
-        is_same = verify(expected, given, timeout_seconds=None, raise_on_error=True)
+        is_same = verify(
+            expected, given, allow_set_relation_comp=True, timeout_seconds=None, raise_on_error=True
+        )
         return bool(is_same) and not _differ_in_size(expected, given)
     except MemoryError:
         raise

@@ -6,13 +6,14 @@ import pkgutil
 import tempfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Protocol
 
 from evalrun.datasets import limits
 from evalrun.datasets.source import Record, Source
 from evalrun.errors import InvalidInput
+from evalrun.storage import Storage
+from evalrun.storage.uris import shown
 from evalrun_api.evaluator import Dataset
 
 logger = logging.getLogger(__name__)
@@ -30,15 +31,7 @@ _OTHER_SUFFIXES = {"ndjson": "jsonl", "jsonlines": "jsonl", "tab": "tsv", "pq": 
 _LFS_POINTER = b"version https://git-lfs"
 
 
-class Files(Protocol):
-    """The part of the storage that datasets need."""
-
-    def find(self, uri: str) -> list[str]: ...
-
-    def local_copy(self, uri: str) -> AbstractContextManager[Path]: ...
-
-
-def read_records(storage: Files, dataset: Dataset, wanted: Collection[str] = ()) -> Iterator[Record]:
+def read_records(storage: Storage, dataset: Dataset, wanted: Collection[str] = ()) -> Iterator[Record]:
     """Every row of every file, in order. `wanted` names the columns by which to know the header."""
     is_empty = True
     for uri in _data_files(storage.find(dataset.uri), dataset):
@@ -48,13 +41,13 @@ def read_records(storage: Files, dataset: Dataset, wanted: Collection[str] = ())
         if record:
             is_empty = False
         elif uri != dataset.uri:
-            logger.warning("%s has no rows", _name(uri))
+            logger.warning("%s has no rows", shown(uri))
     if is_empty:
-        raise InvalidInput(f"{_name(dataset.uri)} has no rows. Check dataset.uri.")
+        raise InvalidInput(f"{shown(dataset.uri)} has no rows. Check dataset.uri.")
 
 
-def _file_records(storage: Files, uri: str, dataset: Dataset, wanted: Collection[str]) -> Iterator[Record]:
-    name = _name(uri)
+def _file_records(storage: Storage, uri: str, dataset: Dataset, wanted: Collection[str]) -> Iterator[Record]:
+    name = shown(uri)
     read = pkgutil.resolve_name(f"{__package__}.{_READERS[dataset.format or _format(uri)]}")
     with storage.local_copy(uri) as copy, _unpacked(name, copy) as path:
         source = Source(name, path, dataset, wanted)
@@ -64,27 +57,19 @@ def _file_records(storage: Files, uri: str, dataset: Dataset, wanted: Collection
             source.warn_of_the_rest()
 
 
-def _name(uri: str) -> str:
-    """A link's query may hold its signature, and its start a password."""
-    if not uri.startswith(("https://", "http://")):
-        return uri
-    scheme, _, host, *path = uri.partition("?")[0].split("/")
-    return "/".join([scheme, "", host.rpartition("@")[2], *path])
-
-
 def _format(uri: str) -> str:
-    suffix = PurePosixPath(_name(uri).lower().removesuffix(".gz")).suffix.removeprefix(".")
+    suffix = PurePosixPath(shown(uri).lower().removesuffix(".gz")).suffix.removeprefix(".")
     return _OTHER_SUFFIXES.get(suffix, suffix)
 
 
 def _data_files(uris: list[str], dataset: Dataset) -> list[str]:
-    """A folder also holds READMEs, _SUCCESS markers and the lock files of open workbooks."""
+    """A folder also holds READMEs and the like."""
     known = [uri for uri in uris if dataset.format or _format(uri) in _READERS]
     if len(uris) > 1:
         known = [uri for uri in known if not _is_incidental(uri)]
     if not known:
         raise InvalidInput(
-            f"{_name(dataset.uri)} names no file of a known format ({', '.join(_READERS)}, gzipped or not). "
+            f"{shown(dataset.uri)} names no file of a known format ({', '.join(_READERS)}, gzipped or not). "
             "If it is one of these under another name, set dataset.format."
         )
     if others := sorted(set(uris) - set(known)):
@@ -94,7 +79,7 @@ def _data_files(uris: list[str], dataset: Dataset) -> list[str]:
 
 def _is_incidental(uri: str) -> bool:
     name = PurePosixPath(uri).name
-    return name.startswith((".", "~$", "README", "LICENSE")) or (name[0] == "_" and "." not in name)
+    return name.startswith(("README", "LICENSE")) or name in ("dataset_info.json", "dataset_infos.json")
 
 
 @contextmanager
