@@ -191,6 +191,7 @@ def test_a_prompt_past_max_model_len_is_too_long():
     [
         ("Rain", " fell.", ["<s>", "Rain", " fell", "."], 2),
         ("Open the note", "book", ["Open", " the", " notebook"], 1),
+        ("Answer:\n", "oak", ["Answer", ":", "\n", "oak"], 2),
         ("雨", "雪", ["", "雨", "", "", "雪"], 3),
     ],
 )
@@ -228,7 +229,14 @@ def test_a_server_that_must_generate_a_token_does_not_get_it_scored():
 
 @pytest.mark.parametrize("value", [float("nan"), float("-inf"), -9999.0])
 def test_a_log_probability_that_is_no_number_fails_its_row(value):
-    assert isinstance(outcome_of(LikelihoodRequest("a", " b"), echo(["a", " b"], [None, value])).code, str)
+    assert outcome_of(LikelihoodRequest("a", " b"), echo(["a", " b"], [None, value])).code == "non_finite"
+
+
+def test_empty_texts_are_never_sent():
+    with ScriptedEndpoint(lambda _: completion("a")) as server:
+        outcomes = ask(server, GenerationRequest("", 8), LikelihoodRequest("a", ""), RollingRequest(""))
+    assert [outcome.code for outcome in outcomes] == ["empty_prompt", "empty_continuation", "empty_text"]
+    assert not server.requests
 
 
 def test_perplexity_says_when_it_leaves_out_the_first_token(caplog):

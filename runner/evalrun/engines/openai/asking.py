@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 PLAIN_PROMPT = "Say hello."
 EMPTY_PROMPT = Failure("empty_prompt", "the prompt is empty")
+EMPTY_CONTINUATION = Failure("empty_continuation", "a choice or answer is empty: there is nothing to score")
+EMPTY_TEXT = Failure("empty_text", "the text is empty: there is nothing to score")
 
 
 class Asker:
@@ -94,14 +96,20 @@ class Asker:
         return _cut(reply, request.stop, opened)
 
     async def _score(self, request: LikelihoodRequest) -> Outcome:
-        echo = await self._echo(request, request.context + request.continuation)
-        start = likelihoods.start_by_text(echo, request.continuation)
-        if start is None and request.context:
-            context = await self._echo(replace(request, continuation=""), request.context)
-            start = likelihoods.start_by_context(echo, context)
+        if not request.continuation:
+            return EMPTY_CONTINUATION
+        # As in the other engines, space at the end of the context is scored with the continuation.
+        context, whole = request.context.rstrip(), request.context + request.continuation
+        echo = await self._echo(request, whole)
+        start = likelihoods.start_by_text(echo, whole[len(context) :])
+        if start is None and context:
+            alone = await self._echo(replace(request, context=context, continuation=""), context)
+            start = likelihoods.start_by_context(echo, alone)
         return likelihoods.summed(echo, start or 0)
 
     async def _roll(self, request: RollingRequest) -> Outcome:
+        if not request.text:
+            return EMPTY_TEXT
         echo = await self._echo(request, request.text)
         if echo.tokens[0] and request.text.startswith(echo.tokens[0]) and not self._warned_of_first_token:
             self._warned_of_first_token = True
