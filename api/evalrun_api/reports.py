@@ -15,7 +15,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from evalrun_api.base import Record
 from evalrun_api.model import EngineName
-from evalrun_api.summary import GateResult, RequestCounts
+from evalrun_api.summary import GateResult, RequestCounts, TokenUse
 
 StageName = Literal["prepare", "infer", "judge", "score"]
 
@@ -89,6 +89,9 @@ class Digest(Record):
     kind: Literal["digest"] = "digest"
     results_uri: str
     requests: RequestCounts
+    tokens: TokenUse | None = None
+    judge_tokens: TokenUse | None = None
+    gpu_seconds: float | None = None
     scores: list[Score]
     scores_left_out: int = 0
     """Scores past MAX_DIGEST_SCORES, found only in the summary."""

@@ -8,7 +8,7 @@ from evalrun_api.base import Name, Pem, Record, Rule, Section, Uri
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import Gate
 from evalrun_api.model import Judge, Model
-from evalrun_api.workload import NameRef, Pod, Resources, Stages
+from evalrun_api.workload import NameRef, Pod, Queue, Resources, Stages
 
 DNS_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 
@@ -60,6 +60,12 @@ class EvalRunSpec(Section):
     """Settings for the pods of every stage."""
     stages: Stages = Field(default_factory=Stages)
     """Settings for single stages."""
+    queue: Queue | None = None
+    """A Kueue queue, in which the infer Job, and a judge Job that has GPUs, wait for admission."""
+    deadline_seconds: int | None = Field(default=None, ge=1, le=2**31 - 1)
+    """The run fails this long after it started or resumed. Waiting for a queue or a node counts."""
+    keep_jobs_seconds: int = Field(default=86400, ge=0, le=2**31 - 1)
+    """How long after the run's end its Jobs and pods are deleted. The run and its results stay."""
     suspend: bool = False
     """Remove the run's pods. It resumes from its stored responses when this is false again."""
     rerun: str = Field(default="", max_length=253)

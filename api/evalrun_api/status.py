@@ -7,7 +7,7 @@ from pydantic import Field
 from evalrun_api.base import Record
 from evalrun_api.model import EngineName
 from evalrun_api.reports import RowCounts, Score, StageName
-from evalrun_api.summary import GateResult, RequestCounts
+from evalrun_api.summary import GateResult, RequestCounts, TokenUse
 
 Phase = Literal["Pending", "Preparing", "Inferring", "Scoring", "Succeeded", "Failed", "Suspended"]
 ConditionType = Literal["Ready", "Reconciling", "Stalled", "Complete", "GatesPassed"]
@@ -86,6 +86,12 @@ class EvalRunStatus(Record):
     """Times that the execution was tried again, after a failure or a lost report."""
     lost_reports: int = 0
     """Times that the current stage finished but its report could not be read."""
+    started_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When the execution started, resumed or was tried again. The deadline counts from here."""
+    progressed_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When an active run last moved on."""
+    finished_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})
+    """When the execution succeeded or failed."""
     plan: PlanStatus | None = None
     """What prepare found."""
     progress: StageProgress | None = None
@@ -98,6 +104,12 @@ class EvalRunStatus(Record):
     """Row counts of each evaluator."""
     requests: RequestCounts | None = None
     """Requests to the model: in all, computed, reused and failed."""
+    tokens: TokenUse | None = None
+    """Tokens that the model spent in this execution."""
+    judge_tokens: TokenUse | None = None
+    """Tokens that the judge spent in this execution."""
+    gpu_seconds: float | None = None
+    """GPUs times the seconds for which infer and judge used them."""
     gates: list[GateResult] = Field(default=[])
     """The verdict of each gate, in the order of the spec."""
     results_uri: str | None = None

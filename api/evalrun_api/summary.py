@@ -69,7 +69,9 @@ class TokenUse(Record):
     """Tokens that the execution spent; reused responses cost none."""
 
     prompt: int = 0
+    """Tokens of the prompts."""
     output: int = 0
+    """Tokens that were generated."""
 
 
 class GateResult(Record):
@@ -90,6 +92,8 @@ class Summary(Record):
     tokens: TokenUse
     judge_requests: RequestCounts | None = None
     judge_tokens: TokenUse | None = None
+    gpu_seconds: float = 0
+    """GPUs times the seconds for which infer and judge used them, the model's loading included."""
     evaluators: dict[str, EvaluatorResult]
     gates: list[GateResult]
 

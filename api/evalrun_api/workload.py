@@ -5,6 +5,7 @@ from pydantic import Field, field_validator
 from evalrun_api.base import Name, Passthrough, Section, Uri
 
 Quantities = dict[str, int | str]
+_LABEL_VALUE = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 
 
 class Resources(Section):
@@ -54,6 +55,15 @@ class Pod(Section):
     """Annotations of the pods."""
 
 
+class Queue(Section):
+    """A Kueue queue, for the infer Job and for a judge Job that has GPUs."""
+
+    name: str = Field(max_length=63, pattern=_LABEL_VALUE)
+    """A LocalQueue in the run's namespace."""
+    priority_class: str | None = Field(default=None, max_length=63, pattern=_LABEL_VALUE)
+    """A WorkloadPriorityClass, which orders the queue."""
+
+
 class Stage(Section):
     """Image, resources and placement of one stage."""
 
@@ -67,6 +77,8 @@ class Stage(Section):
     """Taints that the pods tolerate."""
     affinity: Passthrough | None = None
     """Affinity of the pods."""
+    priority_class_name: Name | None = None
+    """PriorityClass of the pods."""
     runtime_class_name: Name | None = None
     """Runtime class, such as gVisor's for the stage that runs code."""
 

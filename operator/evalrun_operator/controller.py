@@ -53,7 +53,7 @@ class Controller:
             run = written
         self._versions[key] = run.body["metadata"]["resourceVersion"]
         self._metrics.record(key, decision.status)
-        return POLL_SECONDS if decision.standing.is_active else None
+        return POLL_SECONDS if decision.standing.is_active else decision.clean_up_in
 
     async def _act(self, run: Run) -> Decision:
         observed, now = await observe(self._kube, run), datetime.now(UTC)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from evalrun_api import reports
 from evalrun_api.reports import StageName
+from evalrun_api.spec import EvalRunSpec
 from evalrun_api.status import EvalRunStatus
 from evalrun_operator import pods, runs
 from evalrun_operator.config import Runner
@@ -28,6 +29,7 @@ _FAILURE_RULES = [
 ]
 # These reach a Job only through its pod, so editing one stage's settings leaves the others running.
 _POD_FIELDS = {"pod", "stages", "resources", "shards", "suspend"}
+_SCHEDULING_FIELDS = {"queue", "deadline_seconds", "keep_jobs_seconds"}
 _MAX_NAME = runs.MAX_LABEL - len("-255")
 
 
@@ -42,8 +44,9 @@ def stage_job(run: Run, stage: StageName, status: EvalRunStatus, runner: Runner)
     """A Job cannot be edited, so its name hashes all that it is made from."""
     spec, execution_id = run.spec, str(status.execution_id)
     pod = pods.pod_spec(spec, stage, execution_id, status.plan, runner)
-    settings = spec.model_dump(mode="json", exclude=_POD_FIELDS, exclude_defaults=True)
-    name = _name(run, stage, [pod, spec.pod.labels, spec.pod.annotations, settings, status.attempt])
+    settings = spec.model_dump(mode="json", exclude=_POD_FIELDS | _SCHEDULING_FIELDS, exclude_defaults=True)
+    queue = _queue_labels(spec, stage)
+    name = _name(run, stage, [pod, queue, spec.pod.labels, spec.pod.annotations, settings, status.attempt])
     pod["volumes"].append({"name": pods.MANIFEST_VOLUME, "configMap": {"name": name}})
     metadata = _metadata(run, name, stage, execution_id)
     pod_metadata = {
@@ -52,7 +55,18 @@ def stage_job(run: Run, stage: StageName, status: EvalRunStatus, runner: Runner)
     }
     job_spec = _job_spec({"metadata": pod_metadata, "spec": pod}, pods.shard_count(spec, stage))
     job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job_spec}
+    if queue:
+        # Kueue resumes the Job when it admits it. Created running, it could use GPUs outside the quota.
+        job["metadata"] = metadata | {"labels": metadata["labels"] | queue}
+        job_spec["suspend"] = True
     return StageJob(name, job, _config_map(run, metadata))
+
+
+def _queue_labels(spec: EvalRunSpec, stage: StageName) -> dict[str, str]:
+    if spec.queue is None or not (stage == "infer" or (stage == "judge" and spec.judge_resources.gpus)):
+        return {}
+    labels = {"queue-name": spec.queue.name, "priority-class": spec.queue.priority_class}
+    return {f"kueue.x-k8s.io/{name}": value for name, value in labels.items() if value}
 
 
 def _name(run: Run, stage: StageName, sources: object) -> str:

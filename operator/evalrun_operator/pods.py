@@ -58,7 +58,7 @@ def pod_spec(
             *({"name": name, "emptyDir": options} for name, (_, options) in _SCRATCH.items()),
             *spec.pod.volumes,
         ],
-        **settings.model_dump(include={"node_selector", "tolerations", "affinity", "runtime_class_name"}),
+        **settings.model_dump(exclude={"image", "resources"}),
     }
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
 

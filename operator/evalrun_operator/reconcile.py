@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from evalrun_api.execution import execution_id
 from evalrun_api.reports import StageName
 from evalrun_api.status import EvalRunStatus, Phase
-from evalrun_operator import conditions, diagnosis, jobs, stages
+from evalrun_operator import conditions, diagnosis, jobs, lifetime, stages
 from evalrun_operator.conditions import Standing
 from evalrun_operator.config import Runner
 from evalrun_operator.diagnosis import Problem
@@ -38,6 +38,8 @@ class Decision:
     standing: Standing
     create: StageJob | None
     delete: list[str]
+    clean_up_in: float | None = None
+    """Seconds until the finished Jobs are due to go."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,18 @@ def decide(run: Run, observed: Observed, runner: Runner, now: datetime) -> Decis
     except ValidationError as error:
         model, step = None, _failed(EvalRunStatus(), diagnosis.invalid_spec(error))
     else:
-        step = _next_step(run, _carried_over(run), observed, runner, now)
+        step = _timed(run, _next_step(run, _carried_over(run), observed, runner, now), now)
     status = conditions.publish(run, step.status, step.standing, model, now)
-    delete = [job["metadata"]["name"] for job in observed.jobs if not _is_kept(job, status)]
-    return Decision(status, step.standing, step.create, delete)
+    left = lifetime.seconds_to_keep_jobs(run, status, now)
+    is_due = left is not None and left <= 0
+    delete = [job["metadata"]["name"] for job in observed.jobs if is_due or not _is_kept(job, status)]
+    return Decision(status, step.standing, step.create, delete, None if is_due else left)
+
+
+def _timed(run: Run, step: _Step, now: datetime) -> _Step:
+    if step.standing.is_active and (problem := lifetime.overdue(run, step.status, now)):
+        step = _failed(step.status.model_copy(update={"job": None}), problem)
+    return _Step(lifetime.stamped(run, step.status, step.standing, now), step.standing, step.create)
 
 
 def _carried_over(run: Run) -> EvalRunStatus:
@@ -88,6 +98,9 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
             return _next_step(run, following, observed, runner, now)
         if now - datetime.fromisoformat(complete["lastTransitionTime"]) > REPORT_PATIENCE:
             return _report_lost(run, stage, status, observed, runner)
+    if job["spec"].get("suspend"):
+        message = f"The {stage} Job {wanted.name} is suspended until Kueue admits it"
+        return _Step(status, Standing(_WORKING[stage].phase, lifetime.QUEUED, message))
     return _running(stage, status, observed)
 
 

@@ -1031,6 +1031,11 @@ spec:
                         type: object
                         description: Affinity of the pods.
                         x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: PriorityClass of the pods.
                       runtimeClassName:
                         maxLength: 253
                         minLength: 1
@@ -1080,6 +1085,11 @@ spec:
                         type: object
                         description: Affinity of the pods.
                         x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: PriorityClass of the pods.
                       runtimeClassName:
                         maxLength: 253
                         minLength: 1
@@ -1129,6 +1139,11 @@ spec:
                         type: object
                         description: Affinity of the pods.
                         x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: PriorityClass of the pods.
                       runtimeClassName:
                         maxLength: 253
                         minLength: 1
@@ -1178,6 +1193,11 @@ spec:
                         type: object
                         description: Affinity of the pods.
                         x-kubernetes-preserve-unknown-fields: true
+                      priorityClassName:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        description: PriorityClass of the pods.
                       runtimeClassName:
                         maxLength: 253
                         minLength: 1
@@ -1185,6 +1205,33 @@ spec:
                         description: Runtime class, such as gVisor's for the stage that runs code.
                     type: object
                 type: object
+              queue:
+                description: A Kueue queue, in which the infer Job, and a judge Job that has GPUs, wait for admission.
+                properties:
+                  name:
+                    description: A LocalQueue in the run's namespace.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  priorityClass:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                    description: A WorkloadPriorityClass, which orders the queue.
+                required:
+                - name
+                type: object
+              deadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: The run fails this long after it started or resumed. Waiting for a queue or a node counts.
+              keepJobsSeconds:
+                default: 86400
+                description: How long after the run's end its Jobs and pods are deleted. The run and its results stay.
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               suspend:
                 default: false
                 description: Remove the run's pods. It resumes from its stored responses when this is false again.
@@ -1281,6 +1328,18 @@ spec:
               lostReports:
                 description: Times that the current stage finished but its report could not be read.
                 type: integer
+              startedAt:
+                type: string
+                description: When the execution started, resumed or was tried again. The deadline counts from here.
+                format: date-time
+              progressedAt:
+                type: string
+                description: When an active run last moved on.
+                format: date-time
+              finishedAt:
+                type: string
+                description: When the execution succeeded or failed.
+                format: date-time
               plan:
                 description: What prepare found.
                 properties:
@@ -1394,6 +1453,33 @@ spec:
                 - reused
                 type: object
                 description: 'Requests to the model: in all, computed, reused and failed.'
+              tokens:
+                description: Tokens that the model spent in this execution.
+                properties:
+                  prompt:
+                    default: 0
+                    description: Tokens of the prompts.
+                    type: integer
+                  output:
+                    default: 0
+                    description: Tokens that were generated.
+                    type: integer
+                type: object
+              judgeTokens:
+                description: Tokens that the judge spent in this execution.
+                properties:
+                  prompt:
+                    default: 0
+                    description: Tokens of the prompts.
+                    type: integer
+                  output:
+                    default: 0
+                    description: Tokens that were generated.
+                    type: integer
+                type: object
+              gpuSeconds:
+                type: number
+                description: GPUs times the seconds for which infer and judge used them.
               gates:
                 description: The verdict of each gate, in the order of the spec.
                 items:

@@ -23,6 +23,7 @@ class Attempt(Record):
     load_seconds: float
     busy_seconds: float
     total_seconds: float
+    gpus: int = 0
 
 
 def write_attempt(execution: Execution, plan: Plan, role: Role, attempt: Attempt) -> None:
@@ -75,6 +76,9 @@ class Ledger:
             if each.origin.startswith(self._execution.id)
         ]
         return TokenUse(prompt=sum(prompt for prompt, _ in own), output=sum(output for _, output in own))
+
+    def gpu_seconds(self) -> float:
+        return sum(attempt.gpus * attempt.total_seconds for attempt in self._attempts)
 
     def effort(self) -> dict[str, float]:
         """Summed over the pods."""

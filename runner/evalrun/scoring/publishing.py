@@ -45,6 +45,9 @@ def digest(summary: Summary) -> Digest:
     return Digest(
         results_uri=summary.uri,
         requests=summary.requests,
+        tokens=summary.tokens,
+        judge_tokens=summary.judge_tokens,
+        gpu_seconds=summary.gpu_seconds,
         scores=scores[:MAX_DIGEST_SCORES],
         scores_left_out=len(scores[MAX_DIGEST_SCORES:]),
         rows=[

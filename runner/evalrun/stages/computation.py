@@ -110,5 +110,6 @@ class Computation:
             load_seconds=self._load_seconds,
             busy_seconds=self._busy_seconds,
             total_seconds=time.monotonic() - self._started_at,
+            gpus=self._execution.gpus(self._role),
         )
         ledger.write_attempt(self._execution, self._plan, self._role, attempt)

@@ -58,6 +58,7 @@ def _score(execution: Execution, report: Reporter) -> Summary:
         tokens=ledger.spent(),
         judge_requests=judging.ledger.counts() if judging else None,
         judge_tokens=judging.ledger.spent() if judging else None,
+        gpu_seconds=round(ledger.gpu_seconds() + (judging.ledger.gpu_seconds() if judging else 0), 3),
         evaluators=results,
         gates=[],
     )
