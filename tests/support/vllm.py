@@ -18,6 +18,8 @@ ENVIRONMENT = {
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    # Even in eager mode vLLM compiles parts of its sampler, which takes a minute and a C++ compiler.
+    "TORCHDYNAMO_DISABLE": "1",
 }
 ENGINE_ENVIRONMENT = {**ENVIRONMENT, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 """For a process that runs the vllm engine, such as `program("evalrun")`."""

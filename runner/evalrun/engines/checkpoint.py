@@ -1,5 +1,6 @@
 """What the torch and vllm engines both read from a model's folder before they load its weights."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,6 +74,14 @@ def read_vocabulary(config: EngineConfig, architecture: Any) -> Vocabulary:
         ends = [getattr(source, "eos_token_id", None) for source in sources]
         end_ids = {id_ for end in ends for id_ in (end if isinstance(end, list) else [end])}
         return Vocabulary(tokenizer, end_ids - {None}, text.vocab_size)
+
+
+def read_adapter_rank(config: EngineConfig) -> int:
+    with loading(config, "adapter"):
+        settings = json.loads(Path(config.adapter, "adapter_config.json").read_text())
+        if settings.get("peft_type") != "LORA":
+            raise ValueError(f"it is of type {settings.get('peft_type')}, and only LORA is supported")
+        return int(max([settings["r"], *(settings.get("rank_pattern") or {}).values()]))
 
 
 def rope_switch(architecture: Any) -> int | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from evalrun.engines.jobs import Jobs, Reply, Span, Total
 from evalrun.engines.vocabulary import Tokens, Vocabulary
@@ -11,7 +10,8 @@ from evalrun.requests import Failure, GenerationRequest, LikelihoodRequest, Requ
 
 
 def shared_length(*sequences: Tokens) -> int:
-    return len(commonprefix(sequences))
+    low, high = min(sequences), max(sequences)
+    return next((index for index, token in enumerate(low) if token != high[index]), len(low))
 
 
 def windows(length: int, window: int) -> Iterator[tuple[int, int, int]]:

@@ -11,7 +11,7 @@ from evalrun.requests import Failure, Generated, GenerationRequest, Likelihood, 
 Finished = list[tuple[str, Outcome]]
 
 NOT_FINITE = Failure(
-    "not_finite", "The model's output is NaN or infinite. Check its weights; for float16, try bfloat16."
+    "non_finite", "The model's output is NaN or infinite. Check its weights; for float16, try bfloat16."
 )
 
 

@@ -8,6 +8,9 @@ from torch import Tensor
 from evalrun.engines.encoding import shared_length
 from evalrun.engines.jobs import Reply
 
+# Twice as fast as the three steps apart. No public function of torch returns the denominator.
+_FUSED = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+
 
 def slots_needed(replies: Sequence[Reply], shared: int) -> int:
     """Tokens whose keys and values a cohort of these replies holds at most."""
@@ -68,16 +71,18 @@ class Cohort:
         self._mask = torch.where(padding, -torch.inf, 0.0)[:, None, None]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        """The prefix takes part in each row's softmax as if it were a single token."""
         heads, rows, _ = key.shape
         keys, values = self._store(2 * layer, key), self._store(2 * layer + 1, value)
         queries = (query * scale).reshape(heads, -1, rows, query.shape[2])  # heads, group, rows, features
-        on_prefix = queries.flatten(1, 2) @ self._prefixes[2 * layer].mT
-        on_tail = queries.permute(2, 0, 1, 3) @ keys.mT + self._mask
-        scores = [on_prefix.unflatten(1, queries.shape[1:3]), on_tail.permute(1, 2, 0, 3)]
-        weights = torch.cat(scores, -1).softmax(-1).to(value.dtype)
-        output = weights[..., : self._shared].flatten(1, 2) @ self._prefixes[2 * layer + 1]
-        from_tail = weights[..., self._shared :].permute(2, 0, 1, 3) @ values
-        return output.view(len(query), rows, -1) + from_tail.flatten(1, 2).transpose(0, 1)
+        summary, weight = (
+            part.unflatten(1, queries.shape[1:3]).permute(2, 0, 1, 3)
+            for part in _summarise(queries.flatten(1, 2), *self._prefixes[2 * layer : 2 * layer + 2])
+        )
+        scores = queries.permute(2, 0, 1, 3) @ keys.mT + self._mask
+        shares = torch.cat([weight, scores], -1).softmax(-1).to(value.dtype)
+        output = torch.addcmul(shares[..., 1:] @ values, shares[..., :1], summary)
+        return output.flatten(1, 2).transpose(0, 1)
 
     def _store(self, index: int, states: Tensor) -> Tensor:
         live = self._tails[index][: len(self.replies), :, self._first : self._width]
@@ -91,3 +96,12 @@ class Cohort:
         for index, tail in enumerate(self._tails):
             self._tails[index] = torch.empty_like(tail[:rows])
             self._tails[index][:, :, : self._width] = tail[:rows, :, : self._width]
+
+
+def _summarise(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """Attention's output, and the logarithm of its softmax's denominator."""
+    if _FUSED and queries.is_cpu and keys.numel() and keys.shape == values.shape:
+        output, weight = _FUSED(queries[None], keys[None], values[None], scale=1.0)
+        return output[0], weight[0, ..., None]
+    scores = (queries @ keys.mT).float()
+    return scores.softmax(-1).to(values.dtype) @ values, scores.logsumexp(-1, keepdim=True)

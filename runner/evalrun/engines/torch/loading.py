@@ -24,7 +24,8 @@ def load_model(config: EngineConfig, architecture: Any) -> Any:
         torch.set_num_threads(min(cpus.available(), torch.get_num_threads()))
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with checkpoint.loading(config, "weights"):
-        return _read(config, architecture).to(device).requires_grad_(False)
+        model = _read(config, architecture).to(device)
+    return (_adapted(model, config) if config.adapter else model).requires_grad_(False).eval()
 
 
 def _device(gpus: int) -> str:
@@ -54,3 +55,16 @@ def _read(config: EngineConfig, architecture: Any) -> Any:
     if absent := sorted(report["missing_keys"]):
         raise ValueError(f"the files lack {len(absent)} of them, such as {absent[0]}")
     return model
+
+
+def _adapted(model: Any, config: EngineConfig) -> Any:
+    checkpoint.read_adapter_rank(config)
+    with checkpoint.loading(config, "adapter"):
+        import peft
+
+        adapted = peft.PeftModel(model, peft.PeftConfig.from_pretrained(config.adapter))
+        report = adapted.load_adapter(config.adapter, "default", torch_device=str(model.device))
+        if strays := [*report.missing_keys, *report.unexpected_keys]:
+            raise ValueError(f"it was made for another model: {strays[0]} has no counterpart")
+        # In half precision, adding the adapter's small changes to the weights would round them away.
+        return adapted.merge_and_unload() if model.dtype == torch.float32 else adapted.get_base_model()

@@ -1,4 +1,4 @@
-"""On some CPUs oneDNN multiplies float32 matrices twice as fast as torch's default. Use it there."""
+"""On some CPUs oneDNN multiplies float32 matrices up to twice as fast as torch's default. Use it there."""
 
 import time
 from collections.abc import Callable
@@ -44,10 +44,10 @@ def speed_up(model: Any) -> None:
 
 
 def _onednn_is_faster() -> bool:
-    weight, inputs = torch.ones(1024, 1024), torch.ones(_ROWS, 1024)
+    weight, inputs = torch.ones(8192, 512), torch.ones(48, 512)
     try:
         packed = PackedLinear(weight, None)
-        return _seconds(lambda: packed(inputs)) < 0.95 * _seconds(lambda: inputs @ weight.T)
+        return _seconds(lambda: packed(inputs)) < _seconds(lambda: inputs @ weight.T)
     except (AttributeError, RuntimeError):  # the operators are private, and not in every build
         return False
 

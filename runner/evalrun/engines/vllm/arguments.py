@@ -28,6 +28,7 @@ _FIXED = {
 }
 # On a CPU compiling takes minutes, and the default block of 128 tokens leaves little to reuse.
 _CPU_DEFAULTS = {"enforce_eager": True, "block_size": 32}
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 def model_length(window: int, architecture: Any) -> int:
@@ -58,7 +59,12 @@ def engine_arguments(config: EngineConfig, length: int, known: Collection[str]) 
         "quantization": config.model.quantization,
         "trust_remote_code": config.model.trust_remote_code,
     }
-    return defaults | given | pinned | _FIXED
+    return defaults | given | pinned | _FIXED | (_adapter_arguments(config) if config.adapter else {})
+
+
+def _adapter_arguments(config: EngineConfig) -> dict[str, Any]:
+    rank = checkpoint.read_adapter_rank(config)
+    return {"enable_lora": True, "max_lora_rank": next((r for r in _LORA_RANKS if r >= rank), rank)}
 
 
 def _check_name(name: str, known: Collection[str]) -> None:

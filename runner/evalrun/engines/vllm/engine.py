@@ -40,6 +40,7 @@ class VllmEngine:
         chosen = arguments.engine_arguments(config, length, known)
         with checkpoint.loading(config, "weights and engineArgs"):
             self._core = vllm.LLMEngine.from_engine_args(vllm.EngineArgs(**chosen))
+        self._adapter = self._load_adapter(config) if config.adapter else None
         self.computed_tokens = 0
         self._intake = Intake(Encoder(vocabulary, config.window, length - 1))
         self._depth = 2 * self._core.vllm_config.scheduler_config.max_num_seqs
@@ -67,6 +68,14 @@ class VllmEngine:
         self._intake.close()
         self._core.engine_core.shutdown()
 
+    def _load_adapter(self, config: EngineConfig) -> Any:
+        from vllm.lora.request import LoRARequest
+
+        with checkpoint.loading(config, "adapter"):
+            adapter = LoRARequest("adapter", 1, config.adapter)
+            self._core.add_lora(adapter)
+        return adapter
+
     def _top_up(self) -> Finished:
         refused: Finished = []
         while len(self._running) < self._depth and (self._waiting or self._intake):
@@ -82,7 +91,9 @@ class VllmEngine:
         id_ = next(self._ids)
         settings = self._query_settings(job) if isinstance(job, Query) else self._reply_settings(job)
         parameters = self._vllm.SamplingParams(detokenize=False, ignore_eos=True, **settings)
-        self._core.add_request(id_, self._vllm.inputs.tokens_input(job.prompt), parameters)
+        self._core.add_request(
+            id_, self._vllm.inputs.tokens_input(job.prompt), parameters, lora_request=self._adapter
+        )
         self._running[id_] = job
 
     def _query_settings(self, query: Query) -> dict[str, Any]:
