@@ -9,6 +9,7 @@ import pytest
 
 from e2e.support import clusters, sums
 from e2e.support.kubectl import CommandFailed, kubectl, watching
+from e2e.support.prometheus import scraping
 from e2e.support.spaces import Space
 from tests.support import kstatus, needs, vllm
 from tests.support.endpoint import ScriptedEndpoint
@@ -92,6 +93,13 @@ def cluster(request, s3, scripted):
     with start() as cluster:
         cluster.install()
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def prometheus(cluster, tmp_path_factory):
+    """For the fast node, whose operator listens on this machine."""
+    with scraping(cluster.metrics_port, tmp_path_factory.mktemp("prometheus")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,18 @@ def reference() -> str:
     return "\n\n".join([f"<!-- {NOTICE} -->\n# Field reference", intro, *parts]) + "\n"
 
 
+def with_plain_install(files: dict[str, str]) -> dict[str, str]:
+    """The CRDs come first, since the operator does not start without them."""
+    definitions = [text for path, text in files.items() if path.startswith("crds/")]
+    operator = (ROOT / "deploy/base/operator.yaml").read_text(encoding="utf-8")
+    return files | {"deploy/base/install.yaml": "---\n".join([*definitions, operator])}
+
+
 def generated_files() -> dict[str, str]:
+    return with_plain_install(from_the_models())
+
+
+def from_the_models() -> dict[str, str]:
     return {
         "crds/evalruns.yaml": as_yaml(crd.custom_resource_definition()),
         "charts/evalrun/templates/crd-evalruns.yaml": chart_template(),

@@ -40,3 +40,14 @@ metrics:
     enabled: false
     interval: 30s
     labels: {}
+  # A PrometheusRule. It needs the same CRDs, and the labels that your Prometheus selects rules by.
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar, which finds it by its label.
+  dashboards:
+    enabled: false
+    # Default: the release's.
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
