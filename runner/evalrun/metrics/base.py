@@ -1,8 +1,8 @@
 """A metric says how to ask, and turns a row's responses into statistics that an aggregate sums up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from evalrun.eval_types.base import Keys
 from evalrun.prompts import asks
@@ -11,8 +11,9 @@ from evalrun.replies import Reply
 from evalrun.requests import Likelihood
 from evalrun.rows.row import Row
 from evalrun.statistics.aggregates import MEAN, Aggregate
-from evalrun.verdicts import Verdict
+from evalrun.verdicts import Inquiry, Oracle, Verdict
 from evalrun_api.evaluator import Evaluator
+from evalrun_api.summary import EvaluatorResult
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +53,8 @@ class Grader:
     unanswered: Callable[[Keys], Grade] = lambda keys: Grade(0.0, unparsed=True)
     same: Callable[[Any, Any], bool] | None = None
     """Whether two preds are one answer. Without it there is no majority vote."""
-    judge_task: Callable[[Case], tuple[str, dict[str, str]]] | None = None
-    """For a judge: what it is to decide, and the texts that it is shown, by title."""
+    judge_task: Callable[[Case], Inquiry] | None = None
+    """What a judge is asked about the reply."""
     check_setup: Callable[[Evaluator], None] = lambda evaluator: None
     """Raises an EvalrunError where grading cannot work on this machine."""
     wall_seconds: Callable[[Row, Evaluator], float] = lambda row, evaluator: 0.0
@@ -72,6 +73,8 @@ class Evidence:
     replies: list[Reply] = field(default_factory=list)
     verdicts: dict[str, list[Verdict | None]] = field(default_factory=dict)
     """By the name of the grader, one for each reply."""
+    joint_grade: Grade | None = None
+    """How the row did against the others."""
     _grades: dict[str, list[Grade]] = field(default_factory=dict)
 
     def grades(self, grader: Grader, evaluator: Evaluator) -> list[Grade]:
@@ -84,6 +87,24 @@ class Evidence:
                 for reply, verdict in zip(self.replies, verdicts, strict=True)
             ]
         return self._grades[grader.name]
+
+
+class Joint(Protocol):
+    """Scores an evaluator's rows together. Each stage makes its own."""
+
+    def observe(self, row: Row) -> None:
+        """While planning, for each good row."""
+
+    def check(self) -> bool:
+        """Whether the observed rows need a judge. Raises InvalidInput if they cannot be scored."""
+
+    def inquiries(self, evidences: Iterable[Evidence]) -> Iterable[Inquiry]: ...
+
+    def grade(self, evidences: Iterable[Evidence], oracle: Oracle | None) -> Iterator[Evidence]:
+        """The same rows in the same order, each with its joint_grade, or refused."""
+
+    def complete(self, result: EvaluatorResult) -> EvaluatorResult:
+        """After grade: the result, with the figures of the whole."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +121,12 @@ class Metric:
     on_replies: "Metric | None" = None
     """The same metric read from generated text, where likelihoods are not to be had."""
     is_classification: bool = False
+    joint: Callable[[Evaluator], Joint] | None = None
+    """For a metric that is no sum over rows. It is its evaluator's only one."""
+
+
+def joint_of(metrics: Sequence[Metric], evaluator: Evaluator) -> Joint | None:
+    return next((metric.joint(evaluator) for metric in metrics if metric.joint), None)
 
 
 def per_reply(grader: Grader, eval_types: tuple[str, ...], name: str | None = None, **options: Any) -> Metric:

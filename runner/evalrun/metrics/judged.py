@@ -6,42 +6,43 @@ from evalrun.metrics.patterns import require
 from evalrun.metrics.reference import golds
 from evalrun.prompts import conversation
 from evalrun.rows.row import Row
+from evalrun.verdicts import Inquiry, yes_or_no
 from evalrun_api.evaluator import Evaluator
 
-Task = tuple[str, dict[str, str]]
 
-
-def _setting(case: Case) -> dict[str, str]:
-    keys = case.row.keys
+def setting(row: Row) -> dict[str, str]:
+    keys = row.keys
     history = conversation.transcript(keys.get("history", []))
     return {"Earlier conversation": history, "Context": keys["context"], "Question": keys["question"]}
 
 
-def _semantic(case: Case) -> Task:
+def _semantic(case: Case) -> Inquiry:
     references = golds(case)
     question = "Does the reply reach the same final answer as " + (
         "the reference?" if len(references) == 1 else "at least one line of the reference?"
     )
     advice = "Wording and format do not matter. A reply that offers several answers, or none, does not."
-    return f"{question} {advice}", _setting(case) | {"Reference": "\n".join(references), "Reply": case.answer}
+    texts = {"Reference": "\n".join(references), "Reply": case.answer}
+    return yes_or_no(f"{question} {advice}", setting(case.row) | texts)
 
 
-def _rubric(case: Case) -> Task:
+def _rubric(case: Case) -> Inquiry:
     question = "Does the reply meet every point of the rubric? Go by the rubric alone."
-    return question, _setting(case) | {"Rubric": case.row.keys["rubric"], "Reply": case.answer}
+    return yes_or_no(question, setting(case.row) | {"Rubric": case.row.keys["rubric"], "Reply": case.answer})
 
 
-def _code(case: Case) -> Task:
+def _code(case: Case) -> Inquiry:
     question = (
         "Does the reply's code do what the question specifies, for every valid input? "
         "It may continue code that the question begins. Style does not matter."
     )
-    return question, _setting(case) | {"Rubric": case.evaluator.rubric or "", "Reply": case.answer}
+    texts = {"Rubric": case.evaluator.rubric or "", "Reply": case.answer}
+    return yes_or_no(question, setting(case.row) | texts)
 
 
 def _grade(case: Case) -> Grade:
     assert case.verdict
-    return Grade(float(case.verdict.is_pass), case.answer, details={"judge": case.verdict.reasoning})
+    return Grade(float(case.verdict.value), case.answer, details={"judge": case.verdict.reasoning})
 
 
 def _has_question(row: Row, evaluator: Evaluator) -> None:

@@ -48,18 +48,20 @@ def draft(execution: Execution, folder: Path) -> Draft:
     plans: dict[str, EvaluatorPlan] = {}
     requests: dict[str, Request] = {}
     metrics: dict[str, list[Metric]] = {}
+    judged: list[tuple[str, str]] = []
     for evaluator in spec.evaluators:
         with about(f"Evaluator {evaluator.label}"):
             planner = EvaluatorPlanner(execution.storage, evaluator, model or _PLAIN_MODEL)
             plans[evaluator.label] = planner.write_rows(folder / rows_file(evaluator.label))
         requests |= planner.requests
         metrics[evaluator.label] = planner.metrics
+        judged += [(evaluator.label, name) for name in planner.judged]
     checks.check_gates(spec, plans)
     plan = Plan(
         id=f"{execution.id}-{uuid.uuid4().hex[:8]}",
         created_at=now(),
         model=model,
-        judge=_pin_judge(execution, metrics, errors),
+        judge=_pin_judge(execution, judged, errors),
         evaluators=plans,
         baselines={
             gate.baseline.uri: _baseline(execution, gate.baseline.uri) for gate in spec.gates if gate.baseline
@@ -93,11 +95,9 @@ def _pin(execution: Execution, role: Role, errors: list[EvalrunError]) -> Pinned
 
 
 def _pin_judge(
-    execution: Execution, metrics: dict[str, list[Metric]], errors: list[EvalrunError]
+    execution: Execution, judged: list[tuple[str, str]], errors: list[EvalrunError]
 ) -> PinnedModel | None:
-    judged = [
-        (label, m.name) for label, each in metrics.items() for m in each if m.grader and m.grader.judge_task
-    ]
+    """`judged` holds evaluator and metric."""
     if not judged:
         return None
     if not execution.spec.judge:

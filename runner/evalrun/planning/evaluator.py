@@ -16,6 +16,7 @@ from evalrun.eval_types import EVAL_TYPES
 from evalrun.eval_types.text import EMPTY_TEXT
 from evalrun.hashing import digest
 from evalrun.metrics import sampling
+from evalrun.metrics.base import joint_of
 from evalrun.models.pinning import PinnedModel
 from evalrun.planning import checks
 from evalrun.planning.plan import EvaluatorPlan, row_line
@@ -43,6 +44,9 @@ class EvaluatorPlanner:
         ]
         self.metrics = metrics.resolve(evaluator, self._names)
         checks.check_evaluator(evaluator, self.metrics, model)
+        self._joint = joint_of(self.metrics, evaluator)
+        self.judged = [metric.name for metric in self.metrics if metric.grader and metric.grader.judge_task]
+        """The metrics that need a judge; whole once the rows are written."""
         self._examples = Examples(storage, evaluator)
         asks = {} if evaluator.is_recorded else {metric.ask.name: metric.ask for metric in self.metrics}
         self._prompters = {
@@ -61,6 +65,8 @@ class EvaluatorPlanner:
                 self._plan_row(row)
                 file.write(row_line(row))
         self._judge_the_whole()
+        if self._joint and self._joint.check():
+            self.judged += self._names
         prompt = self._evaluator.prompt.model_dump(exclude={"few_shot": {"uri"}}, exclude_defaults=True)
         return EvaluatorPlan(
             metrics=metrics.with_sampling(self._evaluator, self._names, min(self._sample_counts, default=1)),
@@ -78,6 +84,8 @@ class EvaluatorPlanner:
                 for metric in self.metrics:
                     metric.check_row(row, self._evaluator)
                 self._ask_about(row)
+                if self._joint:
+                    self._joint.observe(row)
                 self._sample_counts.add(sampling.sample_count(row, self._evaluator))
         except InvalidRow as cause:
             row.refuse(cause)

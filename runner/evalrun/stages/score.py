@@ -9,7 +9,7 @@ from pebble import ProcessPool
 from evalrun import cpus, metrics
 from evalrun.errors import RunFailed
 from evalrun.execution import Execution, Reporter
-from evalrun.metrics.base import Evidence
+from evalrun.metrics.base import Evidence, joint_of
 from evalrun.planning import plan as plans
 from evalrun.planning.draft import about
 from evalrun.planning.plan import EvaluatorPlan
@@ -42,12 +42,15 @@ def _score(execution: Execution, report: Reporter) -> Summary:
     try:
         for evaluator in execution.spec.evaluators:
             rows = evidence.gather(execution, plan, evaluator, ledger)
-            judged = (judging.attach(row, evaluator) if judging else row for row in rows)
             with about(f"Evaluator {evaluator.label}"):
                 planned = plan.evaluators[evaluator.label]
-                results[evaluator.label] = _score_evaluator(
-                    execution, evaluator, planned, judged, pool, meter
-                )
+                joint = joint_of(metrics.resolve(evaluator, planned.metrics), evaluator)
+                if joint:
+                    rows = joint.grade(rows, judging.verdict if judging else None)
+                elif judging:
+                    rows = (judging.attach(row, evaluator) for row in rows)
+                result = _score_evaluator(execution, evaluator, planned, rows, pool, meter)
+                results[evaluator.label] = joint.complete(result) if joint else result
     finally:
         pool.stop()  # type: ignore[no-untyped-call]
         pool.join()
