@@ -44,7 +44,7 @@ async def operate(config: Config, kube: Kube) -> None:
             return await controller.reconcile(key)
 
     # kopf looks for the CRD only once. Without it this raises, and the pod starts again.
-    await controller.out_of_date()
+    await controller.load()
     queue = WorkQueue(reconcile)
     address = None if IN_CLUSTER else "127.0.0.1"
     async with serving(address, config.port, metrics, ready), asyncio.TaskGroup() as group:

@@ -18,6 +18,8 @@ from evalrun_operator.runs import Run, RunKey
 
 POLL_SECONDS = 3.0
 
+# A version that no run has, so that the resync also ends the series of a run that vanished early.
+_NOT_RECONCILED = ""
 _PERMANENT_REFUSALS = {400, 413, 422}
 _FORBIDDEN, _CONFLICT, _NOT_FOUND = 403, 409, 404
 
@@ -28,6 +30,15 @@ class Controller:
     def __init__(self, kube: Kube, runner: Runner, metrics: Metrics) -> None:
         self._kube, self._runner, self._metrics = kube, runner, metrics
         self._versions: dict[RunKey, str] = {}
+
+    async def load(self) -> None:
+        """Before the first scrape: a series that one scrape lacks ends, and its alert resolves."""
+        async for body in self._kube.items(path(None, PLURAL)):
+            self._record(Run(body))
+            self._versions[RunKey.of(body)] = _NOT_RECONCILED
+
+    def _record(self, run: Run) -> None:
+        self._metrics.record(run.key, run.status, run.body["metadata"].get("labels"))
 
     async def out_of_date(self) -> set[RunKey]:
         """Runs that came, changed or went since they were last reconciled: what a deaf watch would miss."""
@@ -45,14 +56,16 @@ class Controller:
             self._metrics.forget(key)
             return None
         run = Run(body)
+        self._record(run)
+        self._versions.setdefault(key, _NOT_RECONCILED)
         decision = await self._act(run)
         if decision.status != run.status:
             if (written := await self._write_status(run, decision)) is None:
                 return 0
+            self._record(written)
             await self._announce(run, decision.standing)
             run = written
         self._versions[key] = run.body["metadata"]["resourceVersion"]
-        self._metrics.record(key, decision.status)
         return POLL_SECONDS if decision.standing.is_active else decision.clean_up_in
 
     async def _act(self, run: Run) -> Decision:

@@ -1,78 +1,48 @@
-"""Prometheus metrics. A run's series are made from its status at each scrape, so they end with it."""
+"""Prometheus metrics. A resource's series are made from its status alone, and end with it."""
 
-from collections.abc import Iterator
-from typing import get_args
+from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from evalrun_api.status import EvalRunStatus, Phase
+from evalrun_api.base import VERSION
+from evalrun_api.fleet_status import EvalFleetStatus
+from evalrun_api.status import EvalRunStatus
+from evalrun_operator import series
 from evalrun_operator.runs import RunKey
-
-_RUN_LABELS = ["namespace", "run", "model"]
-_GAUGES = {
-    "score": ("A score of a finished run.", ["evaluator", "metric"]),
-    "score_low": ("Lower bound of a score's 95% interval.", ["evaluator", "metric"]),
-    "score_high": ("Upper bound of a score's 95% interval.", ["evaluator", "metric"]),
-    "rows": ("Rows of an evaluator: all, valid, truncated or unparsed.", ["evaluator", "kind"]),
-    "requests": ("Requests of a finished run: computed, reused or failed.", ["kind"]),
-    "gate_blocking": ("1 when a gate blocks the run.", ["gate", "evaluator", "metric", "verdict"]),
-    "run_phase": ("1 for the phase that a run is in, 0 for the others.", ["phase"]),
-    "run_ready": ("1 when a run is complete and no gate blocks.", []),
-    "run_progress_ratio": ("Share of the current stage that is done.", []),
-}
-
-_Sample = tuple[str, list[str], float | None]
 
 
 class Metrics(Collector):
     def __init__(self) -> None:
-        self._statuses: dict[RunKey, EvalRunStatus] = {}
+        self._samples: dict[tuple[str, RunKey], list[series.Sample]] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)
+        Info("evalrun_operator", "Present while the operator runs.", registry=self.registry).info(
+            {"api_version": VERSION}
+        )
         self.errors = Counter("evalrun_reconcile_errors", "Reconciles that raised.", registry=self.registry)
         self.duration = Histogram(
             "evalrun_reconcile_duration_seconds", "Time of one reconcile.", registry=self.registry
         )
 
-    def record(self, key: RunKey, status: EvalRunStatus) -> None:
-        self._statuses[key] = status
+    def record(self, key: RunKey, status: EvalRunStatus, labels: Mapping[str, str] | None = None) -> None:
+        self._samples["run", key] = list(series.of_run(status, labels or {}))
 
     def forget(self, key: RunKey) -> None:
-        self._statuses.pop(key, None)
+        self._samples.pop(("run", key), None)
 
-    def collect(self) -> list[GaugeMetricFamily]:
-        families = {
-            name: GaugeMetricFamily(f"evalrun_{name}", text, labels=_RUN_LABELS + labels)
-            for name, (text, labels) in _GAUGES.items()
-        }
-        for key, status in self._statuses.items():
-            model = (status.display and status.display.model) or ""
-            for name, labels, value in (*_state(status), *_results(status)):
+    def record_fleet(self, key: RunKey, status: EvalFleetStatus) -> None:
+        self._samples["fleet", key] = list(series.of_fleet(status))
+
+    def forget_fleet(self, key: RunKey) -> None:
+        self._samples.pop(("fleet", key), None)
+
+    def collect(self) -> Iterator[Metric]:
+        families = {name: Metric(f"evalrun_{name}", text, "gauge") for name, text in series.GAUGES.items()}
+        for (kind, key), samples in self._samples.items():
+            owner = {"namespace": key.namespace, kind: key.name}
+            for name, labels, value in samples:
                 if value is not None:
-                    families[name].add_metric([*key, model, *labels], value)
-        return list(families.values())
-
-
-def _state(status: EvalRunStatus) -> Iterator[_Sample]:
-    for phase in get_args(Phase):
-        yield "run_phase", [phase], phase == status.phase
-    ready = status.condition("Ready")
-    yield "run_ready", [], ready is not None and ready.status == "True"
-    if status.progress and status.progress.total:
-        yield "run_progress_ratio", [], status.progress.done / status.progress.total
-
-
-def _results(status: EvalRunStatus) -> Iterator[_Sample]:
-    for score in status.scores:
-        for name, value in (("score", score.value), ("score_low", score.low), ("score_high", score.high)):
-            yield name, [score.evaluator, score.metric], value
-    for counts in status.rows:
-        yield "rows", [counts.evaluator, "all"], counts.rows
-        for kind in ("valid", "truncated", "unparsed"):
-            yield "rows", [counts.evaluator, kind], getattr(counts, kind)
-    for kind in ("computed", "reused", "failed"):
-        yield "requests", [kind], getattr(status.requests, kind, None)
-    for index, gate in enumerate(status.gates):
-        yield "gate_blocking", [str(index), gate.evaluator, gate.metric, gate.verdict], gate.blocking
+                    families[name].add_sample(f"evalrun_{name}", owner | labels, value)
+        return iter(families.values())

@@ -2,6 +2,8 @@
 
 import re
 
+from tests.support import argocd
+
 ACTIVE = ("Pending", "Preparing", "Inferring", "Scoring")
 TYPES = ["Ready", "Reconciling", "Stalled", "Complete", "GatesPassed"]
 
@@ -13,6 +15,7 @@ def conditions(run):
 def check(run):
     """`run` is an EvalRun as the API server gives it."""
     status = run["status"]
+    _check_tools_agree(run)
     if status["observedGeneration"] == -1:
         assert status == {"observedGeneration": -1}
         return
@@ -22,6 +25,21 @@ def check(run):
         assert condition["observedGeneration"] == status["observedGeneration"]
         assert re.fullmatch("[A-Z][A-Za-z0-9]*", condition["reason"])
     _check_meaning(status, conditions(run))
+
+
+def verdict(body):
+    """What the kstatus library, and so Flux, makes of a resource."""
+    true = {kind for kind, condition in conditions(body).items() if condition["status"] == "True"}
+    if body["status"]["observedGeneration"] != body["metadata"]["generation"] or "Reconciling" in true:
+        return "InProgress"
+    if "Stalled" in true:
+        return "Failed"
+    return "InProgress" if "Ready" in conditions(body).keys() - true else "Current"
+
+
+def _check_tools_agree(body):
+    alike = {"Current": ["Healthy"], "Failed": ["Degraded"], "InProgress": ["Progressing", "Suspended"]}
+    assert argocd.health(body)[0] in alike[verdict(body)]
 
 
 def _check_meaning(status, by_type):
