@@ -238,6 +238,10 @@ spec:
                   rule: "!has(self.quantization) || (has(self.engine) && self.engine == 'vllm')"
                 - message: 'chatTemplateUri has no effect with chatTemplate: false; remove one of them'
                   rule: '!has(self.chatTemplateUri) || !has(self.chatTemplate) || self.chatTemplate'
+              step:
+                minimum: 0
+                type: integer
+                description: The model's training step, for plotting scores against it. A fleet sets it for each checkpoint.
               judge:
                 description: The model that grades answers for the judge metrics.
                 properties:
@@ -822,13 +826,29 @@ spec:
                       description: The result that maxDrop compares with.
                       properties:
                         uri:
-                          description: A summary.json, latest.json or passed.json.
                           maxLength: 2048
                           minLength: 1
                           type: string
-                      required:
-                      - uri
+                          description: A summary.json, latest.json or passed.json.
+                        run:
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                          description: Another EvalRun in the namespace. Scoring waits for its results. Locally, its latest.json.
+                        model:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: 'In a fleet: one of models, by its displayName, or else its name.'
+                        previousCheckpoint:
+                          default: false
+                          description: 'In a fleet: the checkpoint before this one.'
+                          type: boolean
                       type: object
+                      x-kubernetes-validations:
+                      - message: a baseline needs exactly one of uri, run, model and previousCheckpoint
+                        rule: '[has(self.uri), has(self.run), has(self.model), self.previousCheckpoint].exists_one(x, x)'
                     strict:
                       default: false
                       description: The drop's whole 95% interval must lie within maxDrop.
@@ -1247,6 +1267,8 @@ spec:
               rule: has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue())
             - message: gates[].evaluator must be the label of an evaluator
               rule: '!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))'
+            - message: the baselines model and previousCheckpoint work only in an EvalFleet; use run or uri
+              rule: '!has(self.gates) || self.gates.all(g, !has(g.baseline) || has(g.baseline.uri) || has(g.baseline.run))'
           status:
             description: What the operator last saw.
             properties:
@@ -1308,6 +1330,14 @@ spec:
               executionId:
                 type: string
                 description: A hash of the UID, rerun and the fields that affect results.
+              step:
+                type: integer
+                description: The training step of the model.
+              baselines:
+                additionalProperties:
+                  type: string
+                description: For each EvalRun that a gate names as its baseline, the results that were compared with.
+                type: object
               stage:
                 enum:
                 - prepare
@@ -1397,6 +1427,10 @@ spec:
                     high:
                       type: number
                       description: Upper bound of the 95% interval.
+                    lowerIsBetter:
+                      default: false
+                      description: Whether a lower value is the better one, as with a perplexity.
+                      type: boolean
                   required:
                   - evaluator
                   - metric

@@ -22,9 +22,9 @@ def as_yaml(document: Schema) -> str:
     return f"# {NOTICE}\n{text.getvalue()}"
 
 
-def chart_template() -> str:
+def chart_template(resource: crd.Resource) -> str:
     """Helm never upgrades a chart's crds/ folder, and without `keep` an uninstall deletes every run."""
-    definition = crd.custom_resource_definition()
+    definition = crd.custom_resource_definition(resource)
     definition["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
     escaped = as_yaml(definition).replace("{{", '{{ "{{" }}')
     return "{{- if .Values.crds.install }}\n" + escaped + "{{- end }}\n"
@@ -71,9 +71,14 @@ def sections(path: str, schema: Schema, seen: dict[str, str]) -> Iterator[str]:
 
 
 def reference() -> str:
-    schemas = crd.resource_schema()["properties"]
-    parts = [part for name in ("spec", "status") for part in sections(name, schemas[name], {})]
-    intro = "Every field of an `EvalRun`. On a cluster, `kubectl explain evalrun.spec` gives the same text."
+    seen: dict[str, str] = {}
+    parts = [
+        part
+        for prefix, resource in (("", crd.RUN), ("EvalFleet ", crd.FLEET))
+        for name in ("spec", "status")
+        for part in sections(prefix + name, crd.resource_schema(resource)["properties"][name], seen)
+    ]
+    intro = "Every field of an `EvalRun`, then of an `EvalFleet`. `kubectl explain` gives the same text."
     return "\n\n".join([f"<!-- {NOTICE} -->\n# Field reference", intro, *parts]) + "\n"
 
 
@@ -91,7 +96,9 @@ def generated_files() -> dict[str, str]:
 def from_the_models() -> dict[str, str]:
     return {
         "crds/evalruns.yaml": as_yaml(crd.custom_resource_definition()),
-        "charts/evalrun/templates/crd-evalruns.yaml": chart_template(),
+        "crds/evalfleets.yaml": as_yaml(crd.custom_resource_definition(crd.FLEET)),
+        "charts/evalrun/templates/crd-evalruns.yaml": chart_template(crd.RUN),
+        "charts/evalrun/templates/crd-evalfleets.yaml": chart_template(crd.FLEET),
         "docs/reference.md": reference(),
     }
 

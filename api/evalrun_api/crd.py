@@ -4,6 +4,7 @@ The API server takes only structural schemas, so this rewrites pydantic's JSON S
 no unions of types, and each section's rules as CEL.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,6 +12,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema
 
 from evalrun_api.base import GROUP, VERSION
+from evalrun_api.fleet import EvalFleetSpec
+from evalrun_api.fleet_status import EvalFleetStatus
 from evalrun_api.spec import EvalRunSpec
 from evalrun_api.status import EvalRunStatus
 
@@ -18,19 +21,58 @@ Schema = dict[str, Any]
 
 KIND = "EvalRun"
 PLURAL = "evalruns"
+FLEET_PLURAL = "evalfleets"
 UNCHECKED = "x-kubernetes-preserve-unknown-fields"
 INT_OR_STRING = "x-kubernetes-int-or-string"
 
+_STANDING = [
+    {"name": "Ready", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].status'},
+    {"name": "Reason", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].reason'},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+]
 _COLUMNS = [
     {"name": "Model", "type": "string", "jsonPath": ".status.display.model"},
     {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
     {"name": "Progress", "type": "string", "jsonPath": ".status.display.progress"},
     {"name": "Score", "type": "string", "jsonPath": ".status.display.score"},
-    {"name": "Ready", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].status'},
-    {"name": "Reason", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].reason'},
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    *_STANDING,
     {"name": "Results", "type": "string", "jsonPath": ".status.resultsUri", "priority": 1},
 ]
+_FLEET_COLUMNS = [
+    {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
+    {"name": "Runs", "type": "integer", "jsonPath": ".status.runs.total"},
+    {"name": "Active", "type": "integer", "jsonPath": ".status.runs.active"},
+    {"name": "Best", "type": "string", "jsonPath": ".status.leaderboard[0].run"},
+    *_STANDING,
+]
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: str
+    plural: str
+    description: str
+    spec: type[BaseModel]
+    status: type[BaseModel]
+    columns: list[Any]
+
+
+RUN = Resource(
+    KIND,
+    PLURAL,
+    "An evaluation of one language model on one or more datasets.",
+    EvalRunSpec,
+    EvalRunStatus,
+    _COLUMNS,
+)
+FLEET = Resource(
+    "EvalFleet",
+    FLEET_PLURAL,
+    "One evaluation, applied to many models and checkpoints.",
+    EvalFleetSpec,
+    EvalFleetStatus,
+    _FLEET_COLUMNS,
+)
 
 
 class _WithRules(GenerateJsonSchema):
@@ -83,43 +125,53 @@ def _plain_keywords(schema: Schema) -> Schema:
     return schema
 
 
-def _status_schema() -> Schema:
+def _spec_schema(resource: Resource) -> Schema:
+    schema = structural_schema(resource.spec)
+    if resource is FLEET:
+        # A default that the API server filled in would hide the template's setting.
+        for field in schema["properties"]["models"]["items"]["properties"].values():
+            field.pop("default", None)
+    return schema
+
+
+def _status_schema(resource: Resource) -> Schema:
     """GitOps tools take a resource without status for healthy, so it has one from the start."""
-    schema = structural_schema(EvalRunStatus)
+    schema = structural_schema(resource.status)
     for name, field in schema["properties"].items():
         if name != "observedGeneration":
             field.pop("default", None)
     return schema | {"default": {"observedGeneration": -1}}
 
 
-def resource_schema() -> Schema:
+def resource_schema(resource: Resource = RUN) -> Schema:
     return {
-        "description": "An evaluation of one language model on one or more datasets.",
+        "description": resource.description,
         "type": "object",
         "required": ["spec"],
         "properties": {
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": structural_schema(EvalRunSpec),
-            "status": _status_schema(),
+            "spec": _spec_schema(resource),
+            "status": _status_schema(resource),
         },
     }
 
 
-def custom_resource_definition() -> Schema:
+def custom_resource_definition(resource: Resource = RUN) -> Schema:
+    kind, plural = resource.kind, resource.plural
     version = {
         "name": VERSION,
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": _COLUMNS,
-        "schema": {"openAPIV3Schema": resource_schema()},
+        "additionalPrinterColumns": resource.columns,
+        "schema": {"openAPIV3Schema": resource_schema(resource)},
     }
-    names = {"kind": KIND, "listKind": f"{KIND}List", "plural": PLURAL, "singular": KIND.lower()}
+    names = {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "metadata": {"name": f"{plural}.{GROUP}"},
         "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
     }

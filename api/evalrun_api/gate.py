@@ -7,12 +7,32 @@ from pydantic import Field
 from evalrun_api.base import Name, Rule, Section, Uri
 from evalrun_api.evaluator import Label
 
+DNS_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+
 
 class Baseline(Section):
     """The result that maxDrop compares with."""
 
-    uri: Uri
+    uri: Uri | None = None
     """A summary.json, latest.json or passed.json."""
+    run: Name | None = Field(default=None, pattern=DNS_NAME)
+    """Another EvalRun in the namespace. Scoring waits for its results. Locally, its latest.json."""
+    model: Uri | None = None
+    """In a fleet: one of models, by its displayName, or else its name."""
+    previous_checkpoint: bool = False
+    """In a fleet: the checkpoint before this one."""
+
+    rules = (
+        Rule(
+            "a baseline needs exactly one of uri, run, model and previousCheckpoint",
+            "[has(self.uri), has(self.run), has(self.model), self.previousCheckpoint].exists_one(x, x)",
+            lambda b: sum(map(bool, (b.uri, b.run, b.model, b.previous_checkpoint))) == 1,
+        ),
+    )
+
+    def location(self, output: str, namespace: str) -> str:
+        """Where the summary lies, if a run shares `output`."""
+        return self.uri or f"{output.rstrip('/')}/runs/{namespace}/{self.run}/latest.json"
 
 
 class Gate(Section):

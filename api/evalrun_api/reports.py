@@ -14,6 +14,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from evalrun_api.base import Record
+from evalrun_api.fleet_scan import Scanned
 from evalrun_api.model import EngineName
 from evalrun_api.summary import GateResult, RequestCounts, TokenUse
 
@@ -66,6 +67,8 @@ class Score(Record):
     """Lower bound of the 95% interval."""
     high: float | None = None
     """Upper bound of the 95% interval."""
+    lower_is_better: bool = False
+    """Whether a lower value is the better one, as with a perplexity."""
 
 
 class RowCounts(Record):
@@ -108,7 +111,7 @@ class Failed(Record):
     message: str
 
 
-Report = Planned | Progress | Digest | Failed
+Report = Planned | Progress | Digest | Failed | Scanned
 _REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
 
 

@@ -1,16 +1,21 @@
 """The EvalRun resource as a user writes it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
 from evalrun_api.base import Name, Pem, Record, Rule, Section, Uri
 from evalrun_api.evaluator import Evaluator
-from evalrun_api.gate import Gate
+from evalrun_api.gate import DNS_NAME, Gate
 from evalrun_api.model import Judge, Model
 from evalrun_api.workload import NameRef, Pod, Queue, Resources, Stages
 
-DNS_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+BY_LABEL: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["label"]}
+GATES_NAME_EVALUATORS = Rule(
+    "gates[].evaluator must be the label of an evaluator",
+    "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))",
+    lambda s: {g.evaluator for g in s.gates} <= {e.label for e in s.evaluators},
+)
 
 
 class Output(Section):
@@ -38,13 +43,11 @@ class EvalRunSpec(Section):
 
     model: Model | None = None
     """The model to evaluate. Not needed when every evaluator has a prediction column."""
+    step: int | None = Field(default=None, ge=0)
+    """The model's training step, for plotting scores against it. A fleet sets it for each checkpoint."""
     judge: Judge | None = None
     """The model that grades answers for the judge metrics."""
-    evaluators: list[Evaluator] = Field(
-        min_length=1,
-        max_length=256,
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["label"]},
-    )
+    evaluators: list[Evaluator] = Field(min_length=1, max_length=256, json_schema_extra=BY_LABEL)
     """What to ask and how to score it."""
     gates: list[Gate] = Field(default=[], max_length=64)
     """Conditions on the scores."""
@@ -78,10 +81,12 @@ class EvalRunSpec(Section):
             "has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue())",
             lambda s: s.model is not None or all(e.is_recorded for e in s.evaluators),
         ),
+        GATES_NAME_EVALUATORS,
         Rule(
-            "gates[].evaluator must be the label of an evaluator",
-            "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))",
-            lambda s: {g.evaluator for g in s.gates} <= {e.label for e in s.evaluators},
+            "the baselines model and previousCheckpoint work only in an EvalFleet; use run or uri",
+            "!has(self.gates) || self.gates.all(g, !has(g.baseline) || has(g.baseline.uri)"
+            " || has(g.baseline.run))",
+            lambda s: all(g.baseline.uri or g.baseline.run for g in s.gates if g.baseline),
         ),
     )
 
@@ -92,6 +97,10 @@ class EvalRunSpec(Section):
         if repeated := [label for label in labels if labels.count(label) > 1]:
             raise ValueError(f"the label {repeated[0]} is used twice; give each evaluator its own")
         return evaluators
+
+    @property
+    def baseline_runs(self) -> list[str]:
+        return sorted({gate.baseline.run for gate in self.gates if gate.baseline and gate.baseline.run})
 
     @property
     def infer_resources(self) -> Resources:

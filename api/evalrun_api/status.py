@@ -78,6 +78,10 @@ class EvalRunStatus(Record):
     """Ready, Reconciling, Stalled, Complete and GatesPassed."""
     execution_id: str | None = None
     """A hash of the UID, rerun and the fields that affect results."""
+    step: int | None = None
+    """The training step of the model."""
+    baselines: dict[str, str] = Field(default={})
+    """For each EvalRun that a gate names as its baseline, the results that were compared with."""
     stage: StageName | None = None
     """The stage that runs now, or with which the run would go on."""
     job: str | None = None

@@ -64,7 +64,9 @@ def draft(execution: Execution, folder: Path) -> Draft:
         judge=_pin_judge(execution, judged, errors),
         evaluators=plans,
         baselines={
-            gate.baseline.uri: _baseline(execution, gate.baseline.uri) for gate in spec.gates if gate.baseline
+            gate.baseline.uri: read_baseline(execution, gate.baseline.uri)
+            for gate in spec.gates
+            if gate.baseline and gate.baseline.uri
         },
     )
     return Draft(plan, requests, metrics, errors)
@@ -113,7 +115,7 @@ def _pin_judge(
     return judge
 
 
-def _baseline(execution: Execution, uri: str) -> reading.Result | None:
+def read_baseline(execution: Execution, uri: str) -> reading.Result | None:
     """A first run has no passed.json yet. Its gate is then inconclusive."""
     try:
         with about("A gate's baseline"):

@@ -3,6 +3,7 @@
 from functools import cache
 
 from evalrun.execution import Execution
+from evalrun.planning.draft import read_baseline
 from evalrun.planning.plan import Plan
 from evalrun.results import gates
 from evalrun.results.comparison import Comparison
@@ -18,7 +19,8 @@ def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult
 
     @cache
     def comparison(uri: str, label: str) -> Comparison | None:
-        baseline = plan.baselines[uri]
+        # Another run may end after this one was planned, so its result is read only now.
+        baseline = plan.baselines[uri] if uri in plan.baselines else read_baseline(execution, uri)
         try:
             has_it = baseline and label in baseline.summary.evaluators
             return Comparison(execution.storage, baseline, own, label) if baseline and has_it else None
@@ -40,6 +42,9 @@ def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult
         if scored is None:
             return [("inconclusive", f"no row is in the group {gate.group}")]
         found = gates.bounds(gate, scored.metrics[gate.metric].value, scored.valid)
-        return [*found, against_baseline(gate, gate.baseline.uri)] if gate.baseline else found
+        if gate.baseline is None:
+            return found
+        uri = gate.baseline.location(execution.spec.output.uri, execution.run.metadata.namespace)
+        return [*found, against_baseline(gate, uri)]
 
     return [gates.result(gate, findings(gate)) for gate in execution.spec.gates]

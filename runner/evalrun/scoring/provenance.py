@@ -20,6 +20,7 @@ def of(execution: Execution, plan: Plan) -> dict[str, Any]:
         "run": execution.run.metadata.name,
         "namespace": execution.run.metadata.namespace,
         "executionId": execution.id,
+        "step": execution.spec.step,
         "startedAt": plan.created_at,
         "finishedAt": now(),
         "model": _model(execution, plan, "model") if plan.model else None,

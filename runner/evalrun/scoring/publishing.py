@@ -37,8 +37,14 @@ def _finished_at(execution: Execution, uri: str) -> str:
 
 
 def digest(summary: Summary) -> Digest:
+    described = summary.provenance["evaluators"]
     scores = [
-        Score(evaluator=label, metric=name, value=estimate.value, low=estimate.low, high=estimate.high)
+        Score(
+            evaluator=label,
+            metric=name,
+            **estimate.model_dump(exclude={"stderr"}),
+            lower_is_better=described[label]["metrics"].get(name, {}).get("lowerIsBetter", False),
+        )
         for label, result in summary.evaluators.items()
         for name, estimate in result.metrics.items()
     ]
