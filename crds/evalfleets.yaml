@@ -486,6 +486,7 @@ spec:
                           - key3_q_a_rejected
                           - freeform
                           - code
+                          - arena
                           type: string
                         metrics:
                           description: "Metric names, or package.module:function for a team's own. Default: the type's first."
@@ -713,6 +714,53 @@ spec:
                               minimum: 64
                               type: integer
                           type: object
+                        arena:
+                          description: Who meets whom in an arena, and how ratings are shown.
+                          properties:
+                            anchor:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              description: 'A model that is rated 1000. Default: the mean is 1000.'
+                            maxBattles:
+                              default: 10000
+                              description: Most battles to judge, at two verdicts each. Beyond it they are sampled, evenly over pairs of models.
+                              minimum: 1
+                              type: integer
+                            seed:
+                              default: 0
+                              description: Seed of that sample.
+                              minimum: 0
+                              type: integer
+                            collect:
+                              default: false
+                              description: Only have spec.model answer the questions, for another run to rate. A fleet sets this itself.
+                              type: boolean
+                            entrants:
+                              description: Runs whose collected responses are the rows, in place of dataset.uri. A fleet sets this itself.
+                              items:
+                                description: A model whose responses another run collected.
+                                properties:
+                                  model:
+                                    description: Its name in the ratings.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                  uri:
+                                    description: The summary.json or latest.json of a run with arena.collect, under this evaluator's label.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - model
+                                - uri
+                                type: object
+                              maxItems: 256
+                              type: array
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set collect or entrants, not both
+                            rule: '!self.collect || !has(self.entrants) || size(self.entrants) == 0'
                         groupBy:
                           maxLength: 253
                           minLength: 1
@@ -786,6 +834,10 @@ spec:
                         rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
                       - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
                         rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                      - message: arena works only with evalType arena
+                        rule: "!has(self.arena) || self.evalType == 'arena'"
+                      - message: an arena has the one metric elo, one sample for each row, and no groupBy
+                        rule: self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
                     maxItems: 256
                     minItems: 1
                     type: array

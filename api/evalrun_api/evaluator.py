@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from evalrun_api.arena import Arena
 from evalrun_api.base import Name, Rule, Section, Text, Uri
 from evalrun_api.code_execution import CodeExecution
 from evalrun_api.model import Generation
@@ -17,8 +18,10 @@ EvalTypeName = Literal[
     "key3_q_a_rejected",
     "freeform",
     "code",
+    "arena",
 ]
 Label = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+_DEFAULT_ARENA = Arena.model_construct()
 
 
 class Sample(Section):
@@ -133,6 +136,8 @@ class Evaluator(Section):
     """What rubric_judge grades by, for rows without a rubric of their own."""
     code_execution: CodeExecution = Field(default_factory=CodeExecution)
     """Where and within what limits model-written code runs."""
+    arena: Arena | None = None
+    """Who meets whom in an arena, and how ratings are shown."""
     group_by: Name | None = None
     """A column: scores are also given for each of its values."""
     cluster_by: Name | None = None
@@ -155,9 +160,28 @@ class Evaluator(Section):
             "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')",
             lambda e: e.classes is None or e.eval_type.startswith("key3_q_choices_a"),
         ),
+        Rule(
+            "arena works only with evalType arena",
+            "!has(self.arena) || self.evalType == 'arena'",
+            lambda e: e.arena is None or e.eval_type == "arena",
+        ),
+        Rule(
+            "an arena has the one metric elo, one sample for each row, and no groupBy",
+            "self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1"
+            " && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))",
+            lambda e: (
+                e.eval_type != "arena"
+                or (not e.group_by and e.generation.samples == 1 and set(e.metrics) <= {"elo"})
+            ),
+        ),
     )
+
+    @property
+    def arena_settings(self) -> Arena:
+        return self.arena or _DEFAULT_ARENA
 
     @property
     def is_recorded(self) -> bool:
         """Whether a column holds the model's output, so that no model is called."""
-        return "prediction" in self.dataset.keys
+        is_rating = self.eval_type == "arena" and not self.arena_settings.collect
+        return is_rating or "prediction" in self.dataset.keys

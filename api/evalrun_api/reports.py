@@ -31,6 +31,7 @@ JUDGE_API_KEY = "EVALRUN_JUDGE_API_KEY"
 JUDGE_HUB_TOKEN = "EVALRUN_JUDGE_HF_TOKEN"
 
 MAX_DIGEST_SCORES = 1024
+MAX_DIGEST_RATINGS = 256
 _PART_CHARACTERS = 4000
 
 
@@ -71,6 +72,23 @@ class Score(Record):
     """Whether a lower value is the better one, as with a perplexity."""
 
 
+class Rating(Record):
+    """One model's place in an arena."""
+
+    evaluator: str
+    """Label of the evaluator."""
+    model: str
+    """Name of the model."""
+    value: float | None = None
+    """Its Elo rating; absent when it fought no battle."""
+    low: float | None = None
+    """Lower bound of the 95% interval."""
+    high: float | None = None
+    """Upper bound of the 95% interval."""
+    group: int | None = None
+    """Set when some models never met, even through others. Ratings compare only within a group."""
+
+
 class RowCounts(Record):
     """How far an evaluator's scores can be trusted."""
 
@@ -98,6 +116,8 @@ class Digest(Record):
     scores: list[Score]
     scores_left_out: int = 0
     """Scores past MAX_DIGEST_SCORES, found only in the summary."""
+    ratings: list[Rating] = Field(default=[])
+    ratings_left_out: int = 0
     rows: list[RowCounts]
     gates: list[GateResult]
 

@@ -42,7 +42,7 @@ class EvalRunSpec(Section):
     """One model, evaluated on one or more datasets."""
 
     model: Model | None = None
-    """The model to evaluate. Not needed when every evaluator has a prediction column."""
+    """The model to evaluate. Not needed when every evaluator has a prediction column or is an arena."""
     step: int | None = Field(default=None, ge=0)
     """The model's training step, for plotting scores against it. A fleet sets it for each checkpoint."""
     judge: Judge | None = None
@@ -76,9 +76,10 @@ class EvalRunSpec(Section):
 
     rules = (
         Rule(
-            "model is required unless every evaluator has dataset.keys.prediction",
+            "model is required unless every evaluator has dataset.keys.prediction or rates an arena",
             # CEL has no type for keys, whose values are a string or a list: dyn() reaches it all the same.
-            "has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue())",
+            "has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue()"
+            " || (e.evalType == 'arena' && !e.?arena.?collect.orValue(false)))",
             lambda s: s.model is not None or all(e.is_recorded for e in s.evaluators),
         ),
         GATES_NAME_EVALUATORS,

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from evalrun_api.base import Record
 from evalrun_api.model import EngineName
-from evalrun_api.reports import RowCounts, Score, StageName
+from evalrun_api.reports import Rating, RowCounts, Score, StageName
 from evalrun_api.summary import GateResult, RequestCounts, TokenUse
 
 Phase = Literal["Pending", "Preparing", "Inferring", "Scoring", "Succeeded", "Failed", "Suspended"]
@@ -104,6 +104,10 @@ class EvalRunStatus(Record):
     """The scores, with their 95% intervals."""
     scores_left_out: int = 0
     """Scores that did not fit here, and are only in the summary."""
+    ratings: list[Rating] = Field(default=[])
+    """The ratings of each arena, best first."""
+    ratings_left_out: int = 0
+    """Ratings that did not fit here, and are only in the summary."""
     rows: list[RowCounts] = Field(default=[])
     """Row counts of each evaluator."""
     requests: RequestCounts | None = None

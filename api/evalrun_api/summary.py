@@ -40,6 +40,30 @@ class JudgeAgreement(Record):
     kappa: float | None
 
 
+class Standing(Record):
+    battles: int
+    win_rate: float
+
+
+class ArenaResult(Record):
+    """What an arena's ratings rest on. In a win rate, a tie is half a win."""
+
+    battles: int
+    ties: int
+    prompts: int
+    left_out: int = 0
+    """Battles beyond arena.maxBattles."""
+    errors: dict[str, int] = Field(default={})
+    """Battles without a verdict, by error code."""
+    anchor: str | None
+    models: dict[str, Standing]
+    win_rates: dict[str, dict[str, float]]
+    """winRates[model][opponent], for those that met."""
+    groups: list[list[str]]
+    """Models that are linked by battles. Ratings compare only within a group."""
+    warnings: list[str]
+
+
 class EvaluatorResult(Record):
     eval_type: str
     samples: str
@@ -56,6 +80,9 @@ class EvaluatorResult(Record):
     macro: dict[str, Estimate] | None = None
     confusion_matrix: ConfusionMatrix | None = None
     judge_agreement: dict[str, JudgeAgreement] | None = None
+    ratings: dict[str, Estimate] | None = None
+    """Of an arena: Elo by model, best first."""
+    arena: ArenaResult | None = None
 
 
 class RequestCounts(Record):

@@ -60,7 +60,7 @@ spec:
             description: One model, evaluated on one or more datasets.
             properties:
               model:
-                description: The model to evaluate. Not needed when every evaluator has a prediction column.
+                description: The model to evaluate. Not needed when every evaluator has a prediction column or is an arena.
                 properties:
                   name:
                     description: Hub id, s3:// prefix, folder, or the endpoint's name for the model.
@@ -489,6 +489,7 @@ spec:
                       - key3_q_a_rejected
                       - freeform
                       - code
+                      - arena
                       type: string
                     metrics:
                       description: "Metric names, or package.module:function for a team's own. Default: the type's first."
@@ -716,6 +717,53 @@ spec:
                           minimum: 64
                           type: integer
                       type: object
+                    arena:
+                      description: Who meets whom in an arena, and how ratings are shown.
+                      properties:
+                        anchor:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: 'A model that is rated 1000. Default: the mean is 1000.'
+                        maxBattles:
+                          default: 10000
+                          description: Most battles to judge, at two verdicts each. Beyond it they are sampled, evenly over pairs of models.
+                          minimum: 1
+                          type: integer
+                        seed:
+                          default: 0
+                          description: Seed of that sample.
+                          minimum: 0
+                          type: integer
+                        collect:
+                          default: false
+                          description: Only have spec.model answer the questions, for another run to rate. A fleet sets this itself.
+                          type: boolean
+                        entrants:
+                          description: Runs whose collected responses are the rows, in place of dataset.uri. A fleet sets this itself.
+                          items:
+                            description: A model whose responses another run collected.
+                            properties:
+                              model:
+                                description: Its name in the ratings.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                              uri:
+                                description: The summary.json or latest.json of a run with arena.collect, under this evaluator's label.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                            required:
+                            - model
+                            - uri
+                            type: object
+                          maxItems: 256
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set collect or entrants, not both
+                        rule: '!self.collect || !has(self.entrants) || size(self.entrants) == 0'
                     groupBy:
                       maxLength: 253
                       minLength: 1
@@ -786,6 +834,10 @@ spec:
                     rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
                   - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
                     rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                  - message: arena works only with evalType arena
+                    rule: "!has(self.arena) || self.evalType == 'arena'"
+                  - message: an arena has the one metric elo, one sample for each row, and no groupBy
+                    rule: self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
                 maxItems: 256
                 minItems: 1
                 type: array
@@ -1263,8 +1315,8 @@ spec:
             - output
             type: object
             x-kubernetes-validations:
-            - message: model is required unless every evaluator has dataset.keys.prediction
-              rule: has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue())
+            - message: model is required unless every evaluator has dataset.keys.prediction or rates an arena
+              rule: has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue() || (e.evalType == 'arena' && !e.?arena.?collect.orValue(false)))
             - message: gates[].evaluator must be the label of an evaluator
               rule: '!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))'
             - message: the baselines model and previousCheckpoint work only in an EvalFleet; use run or uri
@@ -1438,6 +1490,37 @@ spec:
                 type: array
               scoresLeftOut:
                 description: Scores that did not fit here, and are only in the summary.
+                type: integer
+              ratings:
+                description: The ratings of each arena, best first.
+                items:
+                  description: One model's place in an arena.
+                  properties:
+                    evaluator:
+                      description: Label of the evaluator.
+                      type: string
+                    model:
+                      description: Name of the model.
+                      type: string
+                    value:
+                      type: number
+                      description: Its Elo rating; absent when it fought no battle.
+                    low:
+                      type: number
+                      description: Lower bound of the 95% interval.
+                    high:
+                      type: number
+                      description: Upper bound of the 95% interval.
+                    group:
+                      type: integer
+                      description: Set when some models never met, even through others. Ratings compare only within a group.
+                  required:
+                  - evaluator
+                  - model
+                  type: object
+                type: array
+              ratingsLeftOut:
+                description: Ratings that did not fit here, and are only in the summary.
                 type: integer
               rows:
                 description: Row counts of each evaluator.
@@ -2048,6 +2131,7 @@ spec:
                           - key3_q_a_rejected
                           - freeform
                           - code
+                          - arena
                           type: string
                         metrics:
                           description: "Metric names, or package.module:function for a team's own. Default: the type's first."
@@ -2275,6 +2359,53 @@ spec:
                               minimum: 64
                               type: integer
                           type: object
+                        arena:
+                          description: Who meets whom in an arena, and how ratings are shown.
+                          properties:
+                            anchor:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              description: 'A model that is rated 1000. Default: the mean is 1000.'
+                            maxBattles:
+                              default: 10000
+                              description: Most battles to judge, at two verdicts each. Beyond it they are sampled, evenly over pairs of models.
+                              minimum: 1
+                              type: integer
+                            seed:
+                              default: 0
+                              description: Seed of that sample.
+                              minimum: 0
+                              type: integer
+                            collect:
+                              default: false
+                              description: Only have spec.model answer the questions, for another run to rate. A fleet sets this itself.
+                              type: boolean
+                            entrants:
+                              description: Runs whose collected responses are the rows, in place of dataset.uri. A fleet sets this itself.
+                              items:
+                                description: A model whose responses another run collected.
+                                properties:
+                                  model:
+                                    description: Its name in the ratings.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                  uri:
+                                    description: The summary.json or latest.json of a run with arena.collect, under this evaluator's label.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - model
+                                - uri
+                                type: object
+                              maxItems: 256
+                              type: array
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set collect or entrants, not both
+                            rule: '!self.collect || !has(self.entrants) || size(self.entrants) == 0'
                         groupBy:
                           maxLength: 253
                           minLength: 1
@@ -2348,6 +2479,10 @@ spec:
                         rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
                       - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
                         rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                      - message: arena works only with evalType arena
+                        rule: "!has(self.arena) || self.evalType == 'arena'"
+                      - message: an arena has the one metric elo, one sample for each row, and no groupBy
+                        rule: self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
                     maxItems: 256
                     minItems: 1
                     type: array

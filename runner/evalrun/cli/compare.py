@@ -15,12 +15,19 @@ from evalrun.storage import Storage, uris
 
 log = logging.getLogger(__name__)
 _FLIPS_SHOWN = 20
+_NOT_FOR_ARENAS = "ratings compare only within one arena; put the models of both results into one"
 
 
 def main(first: str, second: str, as_json: bool) -> int:
     storage = Storage()
     before, after = (reading.load(storage, uris.absolute(uri, Path.cwd())) for uri in (first, second))
     labels = [label for label in after.summary.evaluators if label in before.summary.evaluators]
+    arenas = [
+        label for label in labels if any(each.summary.evaluators[label].arena for each in (before, after))
+    ]
+    if arenas and arenas == labels:
+        raise InvalidInput(f"{arenas[0]}: {_NOT_FOR_ARENAS}.")
+    labels = [label for label in labels if label not in arenas]
     comparisons = {label: Comparison(storage, before, after, label) for label in labels}
     differences = {
         label: {m: each.difference(m) for m in each.metrics} for label, each in comparisons.items()
@@ -30,6 +37,7 @@ def main(first: str, second: str, as_json: bool) -> int:
     warnings = [f"{label}: {warning}" for label, each in comparisons.items() for warning in each.warnings()]
     alone = sorted(before.summary.evaluators.keys() ^ after.summary.evaluators.keys())
     warnings += [f"{label}: only one result has this evaluator" for label in alone]
+    warnings += [f"{label}: {_NOT_FOR_ARENAS}" for label in arenas]
     for warning in warnings:
         log.warning("%s", warning)
     if as_json:

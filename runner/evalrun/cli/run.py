@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.table import Table
 
 from evalrun import local, manifest
-from evalrun.cli import EXIT_BLOCKED, display
+from evalrun.cli import EXIT_BLOCKED, display, ratings
 from evalrun.cli.progress import Bars
 from evalrun.scoring.publishing import as_json as summary_json
 from evalrun_api.summary import Estimate, Summary
@@ -22,7 +22,9 @@ def main(file: Path, as_json: bool) -> int:
         print(summary_json(summary))
     else:
         console = display.console()
-        console.print(_scores(summary))
+        for table in (_scores(summary), *ratings.tables(summary)):
+            if table.row_count:
+                console.print(table)
         console.print(display.inert("\n".join(["", *_remarks(summary)])), soft_wrap=True)
     return EXIT_BLOCKED if summary.is_blocked else 0
 
@@ -51,6 +53,7 @@ def _remarks(summary: Summary) -> list[str]:
         counts |= {f"invalid ({code})": count for code, count in result.errors.items()}
         if found := ", ".join(f"{count} {name}" for name, count in counts.items() if count):
             lines.append(f"{label}: of {result.rows} rows, {found}")
+        lines += ratings.remarks(label, result)
         for metric, agreed in (result.judge_agreement or {}).items():
             share, kappa = display.number(agreed.agreement.value), display.number(agreed.kappa)
             lines.append(f"{label}: {metric} agrees with {share} of {agreed.rows} labels (kappa {kappa})")

@@ -1,5 +1,6 @@
 """The shapes that a row can have. A new type is a file here and an entry in EVAL_TYPES."""
 
+from evalrun.eval_types.arena import ARENA
 from evalrun.eval_types.choices import MULTI_CHOICE, SINGLE_CHOICE
 from evalrun.eval_types.code import CODE
 from evalrun.eval_types.freeform import FREEFORM
@@ -9,5 +10,5 @@ from evalrun.eval_types.text import TEXT_SCORE
 
 EVAL_TYPES = {
     each.name: each
-    for each in (TEXT_SCORE, QA, MULTI_ANSWER, SINGLE_CHOICE, MULTI_CHOICE, PREFERENCE, FREEFORM, CODE)
+    for each in (TEXT_SCORE, QA, MULTI_ANSWER, SINGLE_CHOICE, MULTI_CHOICE, PREFERENCE, FREEFORM, CODE, ARENA)
 }

@@ -1,11 +1,12 @@
 """An eval type says which keys a row has, and how such a row is put to a model by default."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from evalrun.datasets import LabelReader, MissingColumn, as_list, as_text, lookup
+from evalrun.datasets import LabelReader, MissingColumn, Record, as_list, as_text, lookup
 from evalrun.errors import InvalidRow
+from evalrun.storage import Storage
 from evalrun_api.evaluator import Evaluator
 
 Keys = dict[str, Any]
@@ -72,3 +73,5 @@ class EvalType:
     """One recorded prediction as the text of a reply."""
     is_one_reply: Callable[[list[Any]], bool] = lambda items: False
     """Whether a list in the prediction column is one reply, not several samples."""
+    records: Callable[[Storage, Evaluator], Iterable[Record] | None] = lambda storage, evaluator: None
+    """The records, where they do not come from dataset.uri."""

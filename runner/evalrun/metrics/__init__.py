@@ -8,6 +8,7 @@ from evalrun.errors import InvalidInput
 from evalrun.metrics import (
     classification,
     custom,
+    elo,
     judged,
     letters,
     likelihood,
@@ -20,7 +21,7 @@ from evalrun.metrics import (
 from evalrun.metrics.base import Metric
 from evalrun_api.evaluator import Evaluator
 
-_MODULES = (perplexity, reference, likelihood, letters, classification, patterns, programs, judged)
+_MODULES = (perplexity, reference, likelihood, letters, classification, patterns, programs, judged, elo)
 BUILT_IN: dict[str, Metric] = {metric.name: metric for module in _MODULES for metric in module.METRICS}
 _PASS_AT = re.compile(r"pass@([1-9]\d{0,3})")
 

@@ -13,6 +13,7 @@ from evalrun.rows.row import Row
 from evalrun.statistics.aggregates import MEAN, Aggregate
 from evalrun.verdicts import Inquiry, Oracle, Verdict
 from evalrun_api.evaluator import Evaluator
+from evalrun_api.gate import Gate
 from evalrun_api.summary import EvaluatorResult
 
 
@@ -97,6 +98,8 @@ class Joint(Protocol):
 
     def check(self) -> bool:
         """Whether the observed rows need a judge. Raises InvalidInput if they cannot be scored."""
+
+    def check_gate(self, gate: Gate) -> None: ...
 
     def inquiries(self, evidences: Iterable[Evidence]) -> Iterable[Inquiry]: ...
 

@@ -45,7 +45,7 @@ def _grade(case: Case) -> Grade:
     return Grade(float(case.verdict.value), case.answer, details={"judge": case.verdict.reasoning})
 
 
-def _has_question(row: Row, evaluator: Evaluator) -> None:
+def has_question(row: Row, evaluator: Evaluator) -> None:
     if not row.keys["question"].strip():
         raise InvalidRow(
             "empty_question", "the judge needs the question; name its column in dataset.keys.question"
@@ -53,7 +53,7 @@ def _has_question(row: Row, evaluator: Evaluator) -> None:
 
 
 def _has_rubric(row: Row, evaluator: Evaluator) -> None:
-    _has_question(row, evaluator)
+    has_question(row, evaluator)
     require(row, "rubric")
 
 
@@ -61,8 +61,8 @@ METRICS = (
     per_reply(
         Grader("semantic_judge", _grade, judge_task=_semantic),
         ("key2_qa", "key2_q_ma"),
-        check_row=_has_question,
+        check_row=has_question,
     ),
     per_reply(Grader("rubric_judge", _grade, judge_task=_rubric), ("freeform",), check_row=_has_rubric),
-    per_reply(Grader("code_judge", _grade, judge_task=_code), ("code",), check_row=_has_question),
+    per_reply(Grader("code_judge", _grade, judge_task=_code), ("code",), check_row=has_question),
 )

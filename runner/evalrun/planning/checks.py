@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 
 from evalrun.answers import text
 from evalrun.errors import InvalidInput, InvalidRow
-from evalrun.metrics.base import Metric
+from evalrun.metrics import resolve
+from evalrun.metrics.base import Metric, joint_of
 from evalrun.models.pinning import PinnedModel
 from evalrun.planning.plan import EvaluatorPlan
 from evalrun.prompts import asks
@@ -82,7 +83,13 @@ def check_columns_are_free(row: Row, added: Set[str]) -> None:
 
 def check_gates(spec: EvalRunSpec, plans: Mapping[str, EvaluatorPlan]) -> None:
     grouped = {evaluator.label for evaluator in spec.evaluators if evaluator.group_by}
+    joints = {
+        each.label: joint_of(resolve(each, plans[each.label].metrics), each) for each in spec.evaluators
+    }
     for number, gate in enumerate(spec.gates):
+        if joint := joints[gate.evaluator]:
+            joint.check_gate(gate)
+            continue
         if gate.metric not in (known := plans[gate.evaluator].metrics):
             message = f"gates[{number}].metric is {gate.metric}, but {gate.evaluator} has {', '.join(known)}."
             raise InvalidInput(message, "InvalidSpec")

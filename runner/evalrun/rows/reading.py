@@ -36,7 +36,9 @@ class RowReader:
         self._unseen_keys = dict.fromkeys(self._dataset.keys, "")
 
     def rows(self) -> Iterator[Row]:
-        records: Iterable[Record] = selection.records_of(self._storage, self._dataset, self._wanted_columns())
+        records = self._type.records(self._storage, self._evaluator) or selection.records_of(
+            self._storage, self._dataset, self._wanted_columns()
+        )
         if self._type.labels or self._dataset.sample:
             records = selection.Spool(records)
             self._settle_labels(records)
@@ -83,7 +85,7 @@ class RowReader:
             row.cluster = column_text(row, self._evaluator.cluster_by, "clusterBy")
         keys = common_keys.question(cells, self._needs_question) if self._type.has_question else {}
         row.keys = keys | {"context": common_keys.context(cells)} | self._type.read(cells)
-        if self._evaluator.is_recorded:
+        if "prediction" in self._dataset.keys:
             row.recorded = common_keys.recorded(cells, self._type, row.keys, row.place)
         if "humanLabel" in self._dataset.keys:
             row.human_label = common_keys.human_label(cells)

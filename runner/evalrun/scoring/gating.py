@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from evalrun.arena import gates as arena_gates
 from evalrun.execution import Execution
 from evalrun.planning.draft import read_baseline
 from evalrun.planning.plan import Plan
@@ -38,6 +39,8 @@ def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult
 
     def findings(gate: Gate) -> list[gates.Finding]:
         evaluator = summary.evaluators[gate.evaluator]
+        if evaluator.arena:
+            return arena_gates.findings(gate, evaluator)
         scored = (evaluator.groups or {}).get(gate.group) if gate.group else evaluator
         if scored is None:
             return [("inconclusive", f"no row is in the group {gate.group}")]

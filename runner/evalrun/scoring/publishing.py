@@ -6,8 +6,8 @@ from evalrun.errors import InvalidInput
 from evalrun.execution import Execution
 from evalrun.results import reading
 from evalrun.storage import uris
-from evalrun_api.reports import MAX_DIGEST_SCORES, Digest, RowCounts, Score
-from evalrun_api.summary import Summary
+from evalrun_api.reports import MAX_DIGEST_RATINGS, MAX_DIGEST_SCORES, Digest, Rating, RowCounts, Score
+from evalrun_api.summary import EvaluatorResult, Summary
 
 
 def as_json(summary: Summary) -> str:
@@ -48,6 +48,7 @@ def digest(summary: Summary) -> Digest:
         for label, result in summary.evaluators.items()
         for name, estimate in result.metrics.items()
     ]
+    ratings = [each for label, result in summary.evaluators.items() for each in _ratings(label, result)]
     return Digest(
         results_uri=summary.uri,
         requests=summary.requests,
@@ -56,9 +57,25 @@ def digest(summary: Summary) -> Digest:
         gpu_seconds=summary.gpu_seconds,
         scores=scores[:MAX_DIGEST_SCORES],
         scores_left_out=len(scores[MAX_DIGEST_SCORES:]),
+        ratings=ratings[:MAX_DIGEST_RATINGS],
+        ratings_left_out=len(ratings[MAX_DIGEST_RATINGS:]),
         rows=[
             RowCounts(evaluator=label, rows=r.rows, valid=r.valid, truncated=r.truncated, unparsed=r.unparsed)
             for label, r in summary.evaluators.items()
         ],
         gates=summary.gates,
     )
+
+
+def _ratings(label: str, result: EvaluatorResult) -> list[Rating]:
+    groups = result.arena.groups if result.arena and len(result.arena.groups) > 1 else []
+    numbers = {model: number for number, group in enumerate(groups, 1) for model in group}
+    return [
+        Rating(
+            evaluator=label,
+            model=model[:253],
+            group=numbers.get(model),
+            **rating.model_dump(exclude={"stderr"}),
+        )
+        for model, rating in (result.ratings or {}).items()
+    ]

@@ -1,0 +1,1 @@
+"""Pairwise battles between models, and the ratings that follow from them."""
