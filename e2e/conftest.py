@@ -44,7 +44,7 @@ def pytest_runtest_makereport(item, call):
 
 def _evidence(space):
     commands = [
-        ("describe", "evalruns,pods", "-n", space.name),
+        ("get", "evalruns,jobs,pods,events", "-n", space.name),
         ("logs", "-n", space.name, "--selector=evalrun.dev/run", "--prefix", "--tail=40"),
         ("logs", "-n", clusters.SYSTEM, f"deployment/{clusters.OPERATOR}", "--tail=40"),
     ]
