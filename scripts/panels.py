@@ -98,8 +98,8 @@ def table(title: str, columns: dict[str, str], sort_by: str | None = None) -> ta
 
 
 def curve(title: str, expression: str) -> trend.Panel:
-    """A line for each fleet, against the label `step`. The panel wants one table, with rising numbers first."""
-    lines = f'max by (line, step) (label_join({expression}, "line", "/", "namespace", "fleet"))'
+    """A line for each model, against the label `step`. The panel wants one table, sorted by it."""
+    lines = f'max by (line, step) (label_join({expression}, "line", "/", "namespace", "fleet", "model"))'
     matrix = {"rowField": "step", "columnField": "line", "valueField": "Value", "emptyValue": "null"}
     steps = "step\\line"  # Grafana's name for the matrix's first column
     as_number = {"targetField": steps, "destinationType": "number"}
