@@ -79,7 +79,12 @@ class Workbench:
         is_list = isinstance(rows, list)
         keys = ({"prediction": "reply"} if is_list and rows and "reply" in rows[0] else {}) | (keys or {})
         uri = self.rows(rows, f"{label}.jsonl") if is_list else str(rows)
-        return {"label": label, "evalType": eval_type, "dataset": {"uri": uri, "keys": keys, **(dataset or {})}, **fields}
+        return {
+            "label": label,
+            "evalType": eval_type,
+            "dataset": {"uri": uri, "keys": keys, **(dataset or {})},
+            **fields,
+        }
 
     def manifest(self, *evaluators, name="test", **spec):
         document = {

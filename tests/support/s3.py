@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import ssl
 import subprocess
 import time
 import urllib.request
@@ -44,7 +45,7 @@ class S3Server:
 
 
 @contextlib.contextmanager
-def minio(folder, port=None):
+def minio(folder, port=None, certificates=None):
     address = f"127.0.0.1:{port or free_port()}"
     environment = os.environ | {
         "MINIO_ROOT_USER": CREDENTIALS["AWS_ACCESS_KEY_ID"],
@@ -54,9 +55,13 @@ def minio(folder, port=None):
         "MINIO_BROWSER": "off",
     }
     command = [tool("minio/bin/minio", "minio"), "server", "--quiet", "--address", address, folder]
+    url, context = f"http://{address}", None
+    if certificates:
+        command += ["--certs-dir", certificates]
+        url, context = f"https://{address}", ssl.create_default_context(cafile=certificates / "public.crt")
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         try:
-            wait_until_served(f"http://{address}/minio/health/cluster", process)
-            yield S3Server(f"http://{address}")
+            wait_until_served(f"{url}/minio/health/cluster", process, context=context)
+            yield S3Server(url)
         finally:
             process.kill()
