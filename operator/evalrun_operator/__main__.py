@@ -9,8 +9,10 @@ from kubernetes.aio import config as kube_config
 from kubernetes.aio.client.api_client import ApiClient
 from pydantic import ValidationError
 
+from evalrun_operator.acting import Acting
 from evalrun_operator.config import CONFIG_VARIABLE, Config
 from evalrun_operator.controller import Controller
+from evalrun_operator.fleet.controller import FleetController
 from evalrun_operator.kube import Kube
 from evalrun_operator.metrics import Metrics
 from evalrun_operator.queueing import WorkQueue
@@ -19,13 +21,14 @@ from evalrun_operator.serving import serving
 from evalrun_operator.watching import watch
 
 WORKERS = 16
+FLEET_WORKERS = 4
 RESYNC_SECONDS = 20
 IN_CLUSTER = "KUBERNETES_SERVICE_HOST" in os.environ
 
 log = logging.getLogger("evalrun_operator")
 
 
-async def resync(controller: Controller, queue: WorkQueue) -> None:
+async def resync(controller: Acting, queue: WorkQueue) -> None:
     while True:
         await asyncio.sleep(RESYNC_SECONDS)
         try:
@@ -43,14 +46,23 @@ async def operate(config: Config, kube: Kube) -> None:
         with metrics.errors.count_exceptions(), metrics.duration.time():
             return await controller.reconcile(key)
 
+    fleets = FleetController(kube, config.runner)
+
+    async def reconcile_fleet(key: RunKey) -> float | None:
+        with metrics.errors.count_exceptions(), metrics.duration.time():
+            return await fleets.reconcile(key)
+
     # kopf looks for the CRD only once. Without it this raises, and the pod starts again.
     await controller.load()
-    queue = WorkQueue(reconcile)
+    await fleets.out_of_date()
+    queue, fleet_queue = WorkQueue(reconcile), WorkQueue(reconcile_fleet)
     address = None if IN_CLUSTER else "127.0.0.1"
     async with serving(address, config.port, metrics, ready), asyncio.TaskGroup() as group:
         tasks = [group.create_task(queue.work()) for _ in range(WORKERS)]
         tasks.append(group.create_task(resync(controller, queue)))
-        await watch(queue.add, ready)
+        tasks += [group.create_task(fleet_queue.work()) for _ in range(FLEET_WORKERS)]
+        tasks.append(group.create_task(resync(fleets, fleet_queue)))
+        await watch(queue.add, fleet_queue.add, ready)
         for task in tasks:
             task.cancel()
 

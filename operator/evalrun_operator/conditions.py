@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from evalrun_api.fleet_status import FleetPhase
 from evalrun_api.status import Condition, ConditionType, Display, EvalRunStatus, Phase, Truth
 from evalrun_api.summary import GateResult
-from evalrun_operator.runs import Run
+from evalrun_operator.runs import Resource, Run
 
 _MAX_MESSAGE = 4096
 
 
 @dataclass(frozen=True)
 class Standing:
-    phase: Phase
+    phase: Phase | FleetPhase
     reason: str
     message: str
     is_trouble: bool = False
@@ -40,9 +41,13 @@ def timestamp(now: datetime) -> str:
 def publish(
     run: Run, status: EvalRunStatus, standing: Standing, model: str | None, now: datetime
 ) -> EvalRunStatus:
-    conditions = [_condition(run, kind, truth, standing, now) for kind, truth in _truths(standing).items()]
+    conditions = of(run, standing, now)
     update = {"phase": standing.phase, "conditions": conditions, "display": _display(status, model)}
     return status.model_copy(update=update | {"observed_generation": run.generation})
+
+
+def of(resource: Resource, standing: Standing, now: datetime) -> list[Condition]:
+    return [_condition(resource, kind, truth, standing, now) for kind, truth in _truths(standing).items()]
 
 
 def _truths(standing: Standing) -> dict[ConditionType, bool | None]:
@@ -57,7 +62,7 @@ def _truths(standing: Standing) -> dict[ConditionType, bool | None]:
 
 
 def _condition(
-    run: Run, kind: ConditionType, holds: bool | None, standing: Standing, now: datetime
+    run: Resource, kind: ConditionType, holds: bool | None, standing: Standing, now: datetime
 ) -> Condition:
     """The message stands only where it explains something, so that kubectl describe stays short."""
     truth: Truth = "Unknown" if holds is None else "True" if holds else "False"
@@ -66,7 +71,7 @@ def _condition(
         ("Stalled", "True"),
         ("GatesPassed", "False"),
     )
-    before = run.status.condition(kind)
+    before = run.condition(kind)
     return Condition(
         type=kind,
         status=truth,

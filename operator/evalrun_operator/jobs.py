@@ -7,9 +7,9 @@ from evalrun_api import reports
 from evalrun_api.reports import StageName
 from evalrun_api.spec import EvalRunSpec
 from evalrun_api.status import EvalRunStatus
-from evalrun_operator import pods, runs
+from evalrun_operator import baselines, pods, runs
 from evalrun_operator.config import Runner
-from evalrun_operator.runs import Json, Run
+from evalrun_operator.runs import Json, Resource, Run
 
 _SPARE_RETRIES = 2
 
@@ -45,21 +45,22 @@ def stage_job(run: Run, stage: StageName, status: EvalRunStatus, runner: Runner)
     spec, execution_id = run.spec, str(status.execution_id)
     pod = pods.pod_spec(spec, stage, execution_id, status.plan, runner)
     settings = spec.model_dump(mode="json", exclude=_POD_FIELDS | _SCHEDULING_FIELDS, exclude_defaults=True)
+    settings = baselines.resolved(settings, status.baselines)
     queue = _queue_labels(spec, stage)
-    name = _name(run, stage, [pod, queue, spec.pod.labels, spec.pod.annotations, settings, status.attempt])
+    name = job_name(run, stage, [pod, queue, spec.pod.labels, spec.pod.annotations, settings, status.attempt])
     pod["volumes"].append({"name": pods.MANIFEST_VOLUME, "configMap": {"name": name}})
     metadata = _metadata(run, name, stage, execution_id)
     pod_metadata = {
         "labels": spec.pod.labels | metadata["labels"],
         "annotations": spec.pod.annotations | metadata["annotations"],
     }
-    job_spec = _job_spec({"metadata": pod_metadata, "spec": pod}, pods.shard_count(spec, stage))
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job_spec}
+    body = job_spec({"metadata": pod_metadata, "spec": pod}, pods.shard_count(spec, stage))
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body}
     if queue:
         # Kueue resumes the Job when it admits it. Created running, it could use GPUs outside the quota.
         job["metadata"] = metadata | {"labels": metadata["labels"] | queue}
-        job_spec["suspend"] = True
-    return StageJob(name, job, _config_map(run, metadata))
+        body["suspend"] = True
+    return StageJob(name, job, config_map(metadata, _manifest(run, status)))
 
 
 def _queue_labels(spec: EvalRunSpec, stage: StageName) -> dict[str, str]:
@@ -69,7 +70,7 @@ def _queue_labels(spec: EvalRunSpec, stage: StageName) -> dict[str, str]:
     return {f"kueue.x-k8s.io/{name}": value for name, value in labels.items() if value}
 
 
-def _name(run: Run, stage: StageName, sources: object) -> str:
+def job_name(run: Resource, stage: str, sources: object) -> str:
     suffix = f"-{stage}-{runs.short_hash(sources)}"
     return run.key.name.replace(".", "-")[: _MAX_NAME - len(suffix)] + suffix
 
@@ -90,7 +91,7 @@ def _metadata(run: Run, name: str, stage: StageName, execution_id: str) -> Json:
     }
 
 
-def _job_spec(template: Json, shards: int) -> Json:
+def job_spec(template: Json, shards: int) -> Json:
     return {
         "completionMode": "Indexed",
         "completions": shards,
@@ -103,7 +104,12 @@ def _job_spec(template: Json, shards: int) -> Json:
     }
 
 
-def _config_map(run: Run, metadata: Json) -> Json:
-    manifest = {field: run.body[field] for field in ("apiVersion", "kind", "spec")}
-    data = {pods.MANIFEST_FILE: json.dumps(manifest | {"metadata": run.key._asdict()}, ensure_ascii=False)}
+def _manifest(run: Run, status: EvalRunStatus) -> str:
+    manifest = {field: run.body[field] for field in ("apiVersion", "kind")}
+    spec = baselines.resolved(run.body["spec"], status.baselines)
+    return json.dumps(manifest | {"spec": spec, "metadata": run.key._asdict()}, ensure_ascii=False)
+
+
+def config_map(metadata: Json, manifest: str) -> Json:
+    data = {pods.MANIFEST_FILE: manifest}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True, "data": data}

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from kubernetes.aio.client.api_client import ApiClient
 
 from evalrun_api.base import GROUP, VERSION
-from evalrun_api.crd import PLURAL
+from evalrun_api.crd import FLEET_PLURAL, PLURAL
 from evalrun_operator.runs import Json
 
 _TIMEOUT_SECONDS = 20
 _PAGE = 200
-_PREFIXES = {PLURAL: f"/apis/{GROUP}/{VERSION}", "jobs": "/apis/batch/v1"}
+_PREFIXES = dict.fromkeys((PLURAL, FLEET_PLURAL), f"/apis/{GROUP}/{VERSION}") | {"jobs": "/apis/batch/v1"}
 
 
 class ApiError(Exception):

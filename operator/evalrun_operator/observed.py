@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from evalrun_api.reports import Report
 from evalrun_operator.pods import CONTAINER
-from evalrun_operator.runs import Json
+from evalrun_operator.runs import Json, Run
 
 ReportKind = TypeVar("ReportKind", bound=Report)
 
@@ -60,6 +60,8 @@ class Observed:
     warning: Json | None = None
     """The latest warning Event of a pod that has not started, or of the Job while it lacks a pod."""
     refusal: Refusal | None = None
+    baselines: dict[str, Run] = field(default_factory=dict)
+    """The runs that its gates name, as far as they exist."""
 
     def job(self, name: str | None) -> Json | None:
         return next((job for job in self.jobs if job["metadata"]["name"] == name), None)

@@ -9,9 +9,10 @@ from datetime import datetime, timedelta
 from pydantic import ValidationError
 
 from evalrun_api.execution import execution_id
+from evalrun_api.fleet_status import FleetPhase
 from evalrun_api.reports import StageName
 from evalrun_api.status import EvalRunStatus, Phase
-from evalrun_operator import conditions, diagnosis, jobs, lifetime, stages
+from evalrun_operator import baselines, conditions, diagnosis, jobs, lifetime, stages
 from evalrun_operator.conditions import Standing
 from evalrun_operator.config import Runner
 from evalrun_operator.diagnosis import Problem
@@ -73,7 +74,7 @@ def _carried_over(run: Run) -> EvalRunStatus:
     """What still holds of the recorded status under the present spec."""
     status, execution = run.status, execution_id(run.uid, run.spec)
     if status.execution_id != execution:
-        return EvalRunStatus(execution_id=execution, stage="prepare")
+        return EvalRunStatus(execution_id=execution, step=run.spec.step, stage="prepare")
     if status.phase == "Failed" and status.observed_generation != run.generation:
         again = {"phase": None, "attempt": status.attempt + 1, "lost_reports": 0, "progress": None}
         return status.model_copy(update=again)
@@ -87,7 +88,12 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
         return _failed(status, Problem(stalled.reason, stalled.message))
     if run.spec.suspend:
         return _Step(status.model_copy(update={"job": None}), _SUSPENDED)
-    stage, wanted = status.stage, jobs.stage_job(run, status.stage, status, runner)
+    stage = status.stage
+    if stage == "score":
+        status = baselines.pinned(status, observed.baselines)
+        if waiting := baselines.waiting(run, status, observed.baselines):
+            return _Step(status.model_copy(update={"job": None}), waiting)
+    wanted = jobs.stage_job(run, stage, status, runner)
     job = observed.job(wanted.name)
     if job is None or wanted.name != status.job:
         return _start(stage, status, wanted, observed)
@@ -146,7 +152,7 @@ def _failed(status: EvalRunStatus, problem: Problem) -> _Step:
     return _Step(status, _held("Failed", problem))
 
 
-def _held(phase: Phase, problem: Problem) -> Standing:
+def _held(phase: Phase | FleetPhase, problem: Problem) -> Standing:
     return Standing(phase, problem.reason, problem.message, is_trouble=True)
 
 

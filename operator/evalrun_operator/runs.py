@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evalrun_api.base import GROUP
 from evalrun_api.spec import EvalRunSpec
-from evalrun_api.status import EvalRunStatus
+from evalrun_api.status import Condition, ConditionType, EvalRunStatus, Phase
 
 Json = dict[str, Any]
 
@@ -30,7 +30,7 @@ class RunKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run:
+class Resource:
     body: Json
 
     @property
@@ -45,14 +45,9 @@ class Run:
     def generation(self) -> int:
         return int(self.body["metadata"]["generation"])
 
-    @cached_property
-    def spec(self) -> EvalRunSpec:
-        """Raises ValidationError for the few faults that a CRD's schema cannot express."""
-        return EvalRunSpec.model_validate(self.body["spec"])
-
-    @cached_property
-    def status(self) -> EvalRunStatus:
-        return EvalRunStatus.model_validate(self.body.get("status", {}))
+    def condition(self, kind: ConditionType) -> Condition | None:
+        found = (c for c in self.body.get("status", {}).get("conditions", []) if c["type"] == kind)
+        return next(map(Condition.model_validate, found), None)
 
     @property
     def reference(self) -> Json:
@@ -64,6 +59,27 @@ class Run:
         """The name, where it fits in a label."""
         name = self.key.name
         return name if len(name) <= MAX_LABEL else f"{name[: MAX_LABEL - 11]}-{short_hash(name)}"
+
+
+class Run(Resource):
+    @cached_property
+    def spec(self) -> EvalRunSpec:
+        """Raises ValidationError for the few faults that a CRD's schema cannot express."""
+        return EvalRunSpec.model_validate(self.body["spec"])
+
+    @cached_property
+    def status(self) -> EvalRunStatus:
+        return EvalRunStatus.model_validate(self.body.get("status", {}))
+
+    @property
+    def ended(self) -> Phase | None:
+        """Succeeded or Failed, if the run has ended under its present spec."""
+        phase = self.status.phase if self.status.observed_generation == self.generation else None
+        return phase if phase in ("Succeeded", "Failed") else None
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(gate.blocking for gate in self.status.gates)
 
 
 def short_hash(value: object) -> str:

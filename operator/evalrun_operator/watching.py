@@ -10,13 +10,16 @@ from typing import Any
 import kopf
 
 from evalrun_api.base import GROUP, VERSION
-from evalrun_api.crd import PLURAL
+from evalrun_api.crd import FLEET_PLURAL, PLURAL
+from evalrun_api.fleet_status import FLEET_ANNOTATION
 from evalrun_operator.runs import NAME_ANNOTATION, UID_LABEL, RunKey
 
 _CHILDREN = (("batch", "v1", "jobs"), ("", "v1", "pods"))
 
 
-async def watch(changed: Callable[[RunKey], None], ready: asyncio.Event) -> None:
+async def watch(
+    changed: Callable[[RunKey], None], fleet_changed: Callable[[RunKey], None], ready: asyncio.Event
+) -> None:
     """Returns on SIGTERM or SIGINT."""
 
     async def run_changed(body: kopf.Body, **_: Any) -> None:
@@ -26,11 +29,18 @@ async def watch(changed: Callable[[RunKey], None], ready: asyncio.Event) -> None
         if name := body.metadata.annotations.get(NAME_ANNOTATION):
             changed(RunKey(body.metadata["namespace"], name))
 
+    async def fleet_or_child_changed(body: kopf.Body, **_: Any) -> None:
+        is_fleet = body.get("kind") == "EvalFleet"
+        if name := body.metadata.name if is_fleet else body.metadata.annotations.get(FLEET_ANNOTATION):
+            fleet_changed(RunKey(body.metadata["namespace"], name))
+
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(kopf.login_via_client)
     kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)(run_changed)
     for resource in _CHILDREN:
         kopf.on.event(*resource, id=resource[-1], registry=registry)(child_changed)
+    for resource in (*_CHILDREN, (GROUP, VERSION, PLURAL), (GROUP, VERSION, FLEET_PLURAL)):
+        kopf.on.event(*resource, id=f"fleet-{resource[-1]}", registry=registry)(fleet_or_child_changed)
     await kopf.operator(
         registry=registry, settings=_settings(), clusterwide=True, standalone=True, ready_flag=ready
     )

@@ -5,15 +5,17 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "evalrun.labels" . | nindent 4 }}
 ---
-# The operator reads no Secret and no ConfigMap, and cannot change a run's spec.
+# The operator reads no Secret and no ConfigMap, and cannot change a fleet's spec.
+# It writes EvalRuns for fleets alone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "evalrun.name" . }}
   labels: {{- include "evalrun.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [evalrun.dev], resources: [evalruns], verbs: [get, list, watch]}
-  - {apiGroups: [evalrun.dev], resources: [evalruns/status], verbs: [update]}
+  - {apiGroups: [evalrun.dev], resources: [evalfleets], verbs: [get, list, watch]}
+  - {apiGroups: [evalrun.dev], resources: [evalruns], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [evalrun.dev], resources: [evalruns/status, evalfleets/status], verbs: [update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

@@ -1,0 +1,81 @@
+"""What the controllers of runs and of fleets both do to the cluster."""
+
+import logging
+from datetime import UTC, datetime
+
+from evalrun_api.base import Record
+from evalrun_operator import conditions
+from evalrun_operator.conditions import Standing
+from evalrun_operator.jobs import StageJob
+from evalrun_operator.kube import ApiError, Kube, path
+from evalrun_operator.observed import Refusal
+from evalrun_operator.runs import Json, Resource, RunKey
+
+# A version that no run has, so that the resync also ends the series of a run that vanished early.
+NOT_RECONCILED = ""
+_PERMANENT_REFUSALS = {400, 413, 422}
+_FORBIDDEN, CONFLICT, _NOT_FOUND = 403, 409, 404
+REFUSALS = {_FORBIDDEN, *_PERMANENT_REFUSALS}
+
+log = logging.getLogger(__name__)
+
+
+class Acting:
+    def __init__(self, kube: Kube, plural: str) -> None:
+        self._kube, self._plural = kube, plural
+        self._versions: dict[RunKey, str] = {}
+
+    async def out_of_date(self) -> set[RunKey]:
+        """Those that came, changed or went since they were last reconciled: what a deaf watch would miss."""
+        listed = {
+            RunKey.of(body): body["metadata"]["resourceVersion"]
+            async for body in self._kube.items(path(None, self._plural))
+        }
+        return {key for key, _ in listed.items() ^ self._versions.items()}
+
+    async def _create(self, namespace: str, wanted: StageJob) -> Refusal | None:
+        try:
+            await self._kube.create(path(namespace, "configmaps"), wanted.config_map)
+            await self._kube.create(path(namespace, "jobs"), wanted.job)
+        except ApiError as error:
+            if error.status not in REFUSALS:
+                raise
+            if permanent := error.status in _PERMANENT_REFUSALS:
+                await self._delete(namespace, wanted.name)
+            return Refusal(error.message, permanent)
+        return None
+
+    async def _delete(self, namespace: str, name: str) -> None:
+        """The Job goes last: while it is there, an interrupted deletion is taken up again."""
+        for plural in ("configmaps", "jobs"):
+            await self._kube.delete(path(namespace, plural, name))
+
+    async def _write_status(self, run: Resource, new: Record) -> Json | None:
+        """None when the run changed meanwhile, so that no status is ever written under another spec."""
+        status = new.model_dump(mode="json", exclude_defaults=True)
+        url = path(run.key.namespace, self._plural, run.key.name, "status")
+        try:
+            return await self._kube.json("PUT", url, run.body | {"status": status})
+        except ApiError as error:
+            if error.status not in (CONFLICT, _NOT_FOUND):
+                raise
+        return None
+
+    async def _announce(self, run: Resource, standing: Standing) -> None:
+        before = run.condition("Ready")
+        if before and before.reason == standing.reason:
+            return
+        log.info("%s/%s: %s", *run.key, standing.reason)
+        now = conditions.timestamp(datetime.now(UTC))
+        event = {
+            "metadata": {"generateName": f"{run.label}-"},
+            "involvedObject": run.reference | {"namespace": run.key.namespace},
+            "type": "Warning" if standing.is_trouble else "Normal",
+            "reason": standing.reason,
+            "message": standing.message,
+            "source": {"component": "evalrun-operator"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        await self._kube.create(path(run.key.namespace, "events"), event)

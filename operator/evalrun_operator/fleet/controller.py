@@ -1,0 +1,82 @@
+"""Observes a fleet, decides, acts, and writes status once."""
+
+import contextlib
+import dataclasses
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from evalrun_api.crd import FLEET_PLURAL, PLURAL
+from evalrun_api.fleet_status import FLEET_UID_LABEL
+from evalrun_operator import diagnosis
+from evalrun_operator.acting import CONFLICT, NOT_RECONCILED, REFUSALS, Acting
+from evalrun_operator.config import Runner
+from evalrun_operator.diagnosis import Problem
+from evalrun_operator.fleet import scanning
+from evalrun_operator.fleet.fleets import Fleet
+from evalrun_operator.fleet.reconcile import Decision, Seen, decide
+from evalrun_operator.kube import ApiError, Kube, path
+from evalrun_operator.observed import Observed
+from evalrun_operator.observing import observe_jobs
+from evalrun_operator.runs import Json, Run, RunKey
+
+
+class FleetController(Acting):
+    def __init__(self, kube: Kube, runner: Runner) -> None:
+        super().__init__(kube, FLEET_PLURAL)
+        self._runner = runner
+
+    async def reconcile(self, key: RunKey) -> float | None:
+        """Returns the seconds after which to look again."""
+        body = await self._kube.get(path(key.namespace, FLEET_PLURAL, key.name))
+        if body is None or "deletionTimestamp" in body["metadata"]:
+            self._versions.pop(key, None)
+            return None
+        fleet = Fleet(body)
+        decision = await self._act(fleet)
+        if decision.status != fleet.status:
+            if (body := await self._write_status(fleet, decision.status)) is None:
+                return 0
+            await self._announce(fleet, decision.standing)
+        # A fleet at work stays out of date, so that the resync also catches a missed change of its runs.
+        self._versions[key] = (
+            NOT_RECONCILED if decision.standing.is_active else body["metadata"]["resourceVersion"]
+        )
+        return decision.again_in
+
+    async def _observe(self, fleet: Fleet) -> Seen:
+        bodies = self._kube.items(
+            path(fleet.key.namespace, PLURAL), labelSelector=f"{FLEET_UID_LABEL}={fleet.uid}"
+        )
+        runs = {body["metadata"]["name"]: Run(body) async for body in bodies}
+        with contextlib.suppress(ValidationError):  # decide reports it
+            return Seen(runs, await observe_jobs(self._kube, fleet, scanning.job_name(fleet), fleet.uid))
+        return Seen(runs, Observed())
+
+    async def _act(self, fleet: Fleet) -> Decision:
+        namespace, seen, now = fleet.key.namespace, await self._observe(fleet), datetime.now(UTC)
+        decision = decide(fleet, seen, self._runner, now)
+        for name in decision.delete_runs:
+            await self._kube.delete(path(namespace, PLURAL, name))
+        for name in decision.delete_jobs:
+            await self._delete(namespace, name)
+        problems = [await self._write_run(namespace, body) for body in decision.write_runs]
+        if decision.create_job and (refusal := await self._create(namespace, decision.create_job)):
+            problems.append(diagnosis.refused("prepare", refusal))
+        if problem := next(filter(None, problems), None):
+            return decide(fleet, dataclasses.replace(seen, refusal=problem), self._runner, now)
+        return decision
+
+    async def _write_run(self, namespace: str, body: Json) -> Problem | None:
+        """A run that changed meanwhile raises, so that no run is updated ahead of its baseline."""
+        name, is_new = body["metadata"]["name"], "resourceVersion" not in body["metadata"]
+        try:
+            if is_new:
+                await self._kube.json("POST", path(namespace, PLURAL), body)
+            else:
+                await self._kube.json("PUT", path(namespace, PLURAL, name), body)
+        except ApiError as error:
+            if error.status not in REFUSALS and not (is_new and error.status == CONFLICT):
+                raise
+            return Problem("RunRefused", f"The cluster refuses the EvalRun {name}: {error.message}")
+        return None
