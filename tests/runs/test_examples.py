@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from pytest import approx
 from ruamel.yaml import YAML
 
 from tests.support import needs
@@ -62,7 +61,7 @@ def test_an_example_is_valid(examples, name):
 )
 def test_an_example_without_a_model_runs(bench, examples, name, metric):
     spec = EXAMPLES[name]["spec"]
-    assert bench.run(*spec["evaluators"], gates=spec.get("gates", [])).values[metric] == approx(2 / 3)
+    assert bench.run(*spec["evaluators"], gates=spec.get("gates", [])).values[metric] == pytest.approx(2 / 3)
 
 
 @pytest.mark.model

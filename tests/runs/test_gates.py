@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-from pytest import approx
 from scipy import stats
 
 from tests.support.runs import command
@@ -67,8 +66,8 @@ def test_compare_gives_mcnemars_test_and_the_flipped_rows_even_after_a_move(benc
     shutil.move(bench.folder / "out/runs/default/prod", bench.folder / "moved")
     found = json.loads(command("compare", bench.folder / "moved/latest.json", second, "--json").out)
     compared = found["evaluators"]["task"]["math_verify"]
-    assert (compared["difference"], compared["pairs"]) == (approx(-9 / 200), 200)
-    assert compared["pValue"] == approx(stats.binomtest(3, 15).pvalue)
+    assert (compared["difference"], compared["pairs"]) == (pytest.approx(-9 / 200), 200)
+    assert compared["pValue"] == pytest.approx(stats.binomtest(3, 15).pvalue)
     assert compared["low"] < -9 / 200 < compared["high"] < 0
     assert sorted(flip["line"] for flip in found["flipped"]["task"]) == list(range(186, 201))
     assert "15 rows flipped" in command("compare", bench.folder / "moved/latest.json", second).out

@@ -2,7 +2,6 @@ import json
 import re
 
 import pytest
-from pytest import approx
 
 from evalrun import verdicts
 from tests.support.endpoint import ScriptedEndpoint, chat, error
@@ -108,7 +107,7 @@ def test_agreement_with_peoples_labels_is_reported(bench):
         found = judged(bench, server, labelled, keys={"humanLabel": "human"}).result["judgeAgreement"][
             "semantic_judge"
         ]
-    assert (found["rows"], found["agreement"]["value"], found["kappa"]) == (50, 0.7, approx(0.4))
+    assert (found["rows"], found["agreement"]["value"], found["kappa"]) == (50, 0.7, pytest.approx(0.4))
 
 
 def test_model_and_judge_each_get_their_own_key_and_no_file_holds_one(bench, monkeypatch):

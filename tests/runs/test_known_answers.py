@@ -1,7 +1,6 @@
 """Published figures, reproduced through whole runs on the public data."""
 
 import pytest
-from pytest import approx
 
 from tests.support import needs
 
@@ -19,9 +18,9 @@ def test_gsm8k_solutions_score_as_their_published_flags_say(bench, data):
         for model in published
     )
     results = bench.run(*evaluators).summary["evaluators"]
-    assert {model: r["metrics"]["math_verify"]["value"] * 1319 for model, r in results.items()} == approx(
-        published
-    )
+    assert {
+        model: r["metrics"]["math_verify"]["value"] * 1319 for model, r in results.items()
+    } == pytest.approx(published)
 
 
 def test_eight_math_samples_give_the_known_mean_majority_and_pass_rate(bench, data):
@@ -29,7 +28,7 @@ def test_eight_math_samples_give_the_known_mean_majority_and_pass_rate(bench, da
     run = bench.score("key2_qa", data / "math-outputs/math_cot_100.jsonl", keys=keys)
     # The published flags miss nine right replies: all eight of one row, and one of another. They are
     # listed in tests/answers/test_known_answers.py.
-    assert run.values == approx(
+    assert run.values == pytest.approx(
         {"math_verify": (728 + 9) / 800, "majority": 0.93 + 0.01, "pass@8": 0.96 + 0.02}
     )
 
@@ -43,7 +42,7 @@ def test_bbh_sports_gives_its_published_accuracy_and_f1(bench, data):
         classes=["no", "yes"],
         metrics=["MulticlassAccuracy", "BinaryF1Score"],
     )
-    assert run.values == approx({"MulticlassAccuracy": 0.976, "BinaryF1Score": 0.9746}, abs=5e-5)
+    assert run.values == pytest.approx({"MulticlassAccuracy": 0.976, "BinaryF1Score": 0.9746}, abs=5e-5)
     assert run.result["confusionMatrix"]["counts"] == [[129, 6], [0, 115]]
 
 
@@ -91,4 +90,4 @@ def test_arc_easy_gives_lm_evals_accuracy(bench, data):
         prompt={"template": "{{ question }}\nAnswer:"},
     )
     run = bench.run(evaluator, model={"name": needs.BASE_MODEL})
-    assert run.values == approx({"ll_choice_acc": 0.573, "ll_choice_acc_norm": 0.547}, abs=5e-4)
+    assert run.values == pytest.approx({"ll_choice_acc": 0.573, "ll_choice_acc_norm": 0.547}, abs=5e-4)

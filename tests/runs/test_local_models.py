@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from pytest import approx
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from evalrun.storage import Storage
@@ -57,7 +56,9 @@ def test_likelihood_metrics_follow_their_definitions_with_weights_from_s3(
         "word_ppl": math.exp(-sum(sums) / 11),
         "bits_per_byte": -sum(sums) / 54 / math.log(2),
     }
-    assert {name: each["value"] for name, each in texts["metrics"].items()} == approx(expected, rel=1e-3)
+    assert {name: each["value"] for name, each in texts["metrics"].items()} == pytest.approx(
+        expected, rel=1e-3
+    )
     assert (texts["valid"], texts["errors"]) == (2, {"empty_text": 1})
     better, rejected = (logprob("Question: Why?\nAnswer:", " " + PAIR[key]) for key in ("better", "rejected"))
     wins = [better[0] > rejected[0], better[0] / better[1] > rejected[0] / rejected[1]]

@@ -4,7 +4,6 @@ import random
 
 import pytest
 import torch
-from pytest import approx
 from torchmetrics.functional import classification
 
 CHOICES = ["north", "east", "south", "west"]
@@ -46,7 +45,7 @@ def test_any_of_several_targets_counts_and_none_is_split(bench):
         {"question": "c", "targets": "salt; pepper", "reply": "salt"},
     ]
     run = bench.score("key2_q_ma", rows, metrics=["any_math_verify", "exact_match", "token_f1"])
-    assert run.values == approx(
+    assert run.values == pytest.approx(
         {"any_math_verify": 1 / 3, "exact_match": 1 / 3, "token_f1": (1 + 0.5 + 2 / 3) / 3}
     )
 
@@ -61,7 +60,7 @@ def test_multi_select_metrics_differ_as_in_the_worked_example(bench):
     cases = [(["A"], "A"), ([0, 1, 2], ["A", "D"]), ("B, C", "No idea.")]
     rows = [{"question": "q", "choices": CHOICES, "labels": gold, "reply": reply} for gold, reply in cases]
     run = bench.score("key3_q_choices_as", rows, metrics=["micro_f1", "set_f1", "exact_set"])
-    assert run.values == approx({"micro_f1": 4 / 9, "set_f1": 7 / 15, "exact_set": 1 / 3})
+    assert run.values == pytest.approx({"micro_f1": 4 / 9, "set_f1": 7 / 15, "exact_set": 1 / 3})
     assert run.samples[1]["eval_pred"] == {
         "pred_set": [0, 3],
         "gold_set": [0, 1, 2],
@@ -94,10 +93,10 @@ def test_classification_equals_torchmetrics(bench, positives):
         "key3_q_choices_a", rows, classes=classes, metrics=["MulticlassAccuracy", "BinaryF1Score"]
     )
     pair = torch.tensor(predicted), torch.tensor(gold)
-    assert run.values["MulticlassAccuracy"] == approx(
+    assert run.values["MulticlassAccuracy"] == pytest.approx(
         classification.multiclass_accuracy(*pair, 2, "micro").item()
     )
-    assert run.values["BinaryF1Score"] == approx(classification.binary_f1_score(*pair).item())
+    assert run.values["BinaryF1Score"] == pytest.approx(classification.binary_f1_score(*pair).item())
     assert run.result["confusionMatrix"]["counts"] == classification.binary_confusion_matrix(*pair).tolist()
     assert run.result["confusionMatrix"]["classes"] == classes
 
@@ -110,19 +109,19 @@ def test_freeform_takes_its_default_metric_from_the_key_given(bench):
         {"question": "q", "keywords": ["red", "blue"], "reply": r} for r in ("Blue, red", "red", "red")
     ]
     assert bench.score("freeform", by_pattern).values == {"regex": 0.5}
-    assert bench.score("freeform", by_words).values == {"keywords": approx(1 / 3)}
+    assert bench.score("freeform", by_words).values == {"keywords": pytest.approx(1 / 3)}
 
 
 def test_several_samples_give_mean_majority_and_pass_at_k(bench):
     rows = qa(("1/2", ["3", "0.5", "\\frac{1}{2}", "4", "5"]), ("7", ["1", "1", "7", "", "7"]))
     run = bench.score("key2_qa", rows, metrics=["math_verify", "pass@2"])
-    assert run.values == approx({"math_verify": 0.4, "pass@2": 0.7, "majority": 0.5, "pass@5": 1})
+    assert run.values == pytest.approx({"math_verify": 0.4, "pass@2": 0.7, "majority": 0.5, "pass@5": 1})
 
 
 def test_samples_in_a_csv_cell_score_as_in_jsonl(bench):
     (bench.folder / "rows.csv").write_text('question,target,reply\nq,4,"[""4"", ""5"", ""4""]"\n')
     run = bench.score("key2_qa", "rows.csv", keys={"prediction": "reply"})
-    assert run.values == approx({"math_verify": 2 / 3, "majority": 1, "pass@3": 1})
+    assert run.values == pytest.approx({"math_verify": 2 / 3, "majority": 1, "pass@3": 1})
 
 
 def test_code_gets_pass_at_k_from_its_tests(bench):
@@ -139,7 +138,7 @@ def test_code_gets_pass_at_k_from_its_tests(bench):
         "tests": "def check(f):\n    assert f(4) == 8",
     }
     run = bench.score("code", [task | {"reply": replies}], metrics=["pass@1", "pass@2"])
-    assert run.values == approx({"pass@1": 0.4, "pass@2": 0.7, "pass@5": 1})
+    assert run.values == pytest.approx({"pass@1": 0.4, "pass@2": 0.7, "pass@5": 1})
 
 
 def test_k_above_the_sample_count_is_refused(bench):
@@ -166,8 +165,8 @@ def test_clusters_widen_the_interval(bench):
         for by in ({}, {"clusterBy": "passage"})
     )
     assert plain["value"] == clustered["value"] == 0.5
-    assert plain["stderr"] == approx((0.25 / 199) ** 0.5)
-    assert clustered["stderr"] == approx((0.25 / 10) ** 0.5, rel=0.05)
+    assert plain["stderr"] == pytest.approx((0.25 / 199) ** 0.5)
+    assert clustered["stderr"] == pytest.approx((0.25 / 10) ** 0.5, rel=0.05)
 
 
 def test_a_checker_that_hangs_costs_only_its_row(bench, monkeypatch):

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pytest import approx
+import pytest
 
 from tests.support.runs import command
 
@@ -16,7 +16,7 @@ def test_the_summary_has_the_contracts_shape_and_figures(bench):
     run = bench.score("key2_qa", ROWS)
     assert run.summary["formatVersion"] == 1
     assert run.summary["requests"] == {"total": 0, "computed": 0, "reused": 0, "failed": 0}
-    assert run.result["metrics"]["math_verify"] == approx(
+    assert run.result["metrics"]["math_verify"] == pytest.approx(
         {"value": 0.812, "stderr": 0.0175, "low": 0.775, "high": 0.844}, abs=5e-4
     )
     written = Path(run.summary["uri"])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from pytest import approx
 from scipy import stats
 
 from evalrun.results import gates
@@ -58,7 +57,9 @@ def test_on_graded_scores_the_p_value_is_near_the_paired_t_tests():
     generator = np.random.default_rng(0)
     before = generator.random(400)
     after = before + generator.normal(0.01, 0.1, 400)
-    assert change(before, after).difference.p_value == approx(stats.ttest_rel(before, after).pvalue, rel=0.25)
+    assert change(before, after).difference.p_value == pytest.approx(
+        stats.ttest_rel(before, after).pvalue, rel=0.25
+    )
 
 
 def test_no_flipped_row_is_no_proof_of_no_difference():

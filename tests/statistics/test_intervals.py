@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pytest import approx
 from scipy import stats
 
 from evalrun.statistics import intervals
@@ -23,7 +22,7 @@ def covers(estimate, truth):
 @given(st.integers(1, 5000).flatmap(lambda count: st.tuples(st.integers(0, count), st.just(count))))
 def test_wilsons_interval_equals_scipys(sample):
     ours, theirs = intervals.wilson(*sample), stats.binomtest(*sample).proportion_ci(method="wilson")
-    assert (ours.low, ours.high) == approx(tuple(theirs), abs=1e-12)
+    assert (ours.low, ours.high) == pytest.approx(tuple(theirs), abs=1e-12)
 
 
 def test_wilson_covers_93_to_97_percent_at_50_rows():
@@ -65,12 +64,12 @@ def test_a_ratios_interval_equals_scipys_bootstrap(rows):
         batch=100,
         rng=generator,
     )
-    assert ours.stderr == approx(theirs.standard_error, rel=0.08)
-    assert (ours.low, ours.high) == approx(tuple(theirs.confidence_interval), abs=0.3 * ours.stderr)
+    assert ours.stderr == pytest.approx(theirs.standard_error, rel=0.08)
+    assert (ours.low, ours.high) == pytest.approx(tuple(theirs.confidence_interval), abs=0.3 * ours.stderr)
 
 
 def test_perplexity_pools_tokens():
-    assert intervals.estimate(PERPLEXITY, Observations(np.array([[2.0, 2], [24, 8]]))).value == approx(
+    assert intervals.estimate(PERPLEXITY, Observations(np.array([[2.0, 2], [24, 8]]))).value == pytest.approx(
         13.46, abs=0.005
     )
 
@@ -84,7 +83,7 @@ def test_a_figure_that_does_not_exist_is_null():
 def test_the_macro_average_weighs_groups_alike():
     found = intervals.macro(MEAN, [column([1] * 300 + [0] * 100), column([1] * 10 + [0] * 30)])
     assert found.value == 0.5
-    assert found.stderr == approx(math.sqrt(0.1875 / 400 + 0.1875 / 40) / 2, rel=0.05)
+    assert found.stderr == pytest.approx(math.sqrt(0.1875 / 400 + 0.1875 / 40) / 2, rel=0.05)
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), min_size=2, max_size=12), st.randoms())
