@@ -46,7 +46,7 @@ async def operate(config: Config, kube: Kube) -> None:
         with metrics.errors.count_exceptions(), metrics.duration.time():
             return await controller.reconcile(key)
 
-    fleets = FleetController(kube, config.runner)
+    fleets = FleetController(kube, config.runner, metrics)
 
     async def reconcile_fleet(key: RunKey) -> float | None:
         with metrics.errors.count_exceptions(), metrics.duration.time():
@@ -54,7 +54,7 @@ async def operate(config: Config, kube: Kube) -> None:
 
     # kopf looks for the CRD only once. Without it this raises, and the pod starts again.
     await controller.load()
-    await fleets.out_of_date()
+    await fleets.load()
     queue, fleet_queue = WorkQueue(reconcile), WorkQueue(reconcile_fleet)
     address = None if IN_CLUSTER else "127.0.0.1"
     async with serving(address, config.port, metrics, ready), asyncio.TaskGroup() as group:

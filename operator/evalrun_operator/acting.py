@@ -1,6 +1,7 @@
 """What the controllers of runs and of fleets both do to the cluster."""
 
 import logging
+from abc import ABC, abstractmethod
 from datetime import UTC, datetime
 
 from evalrun_api.base import Record
@@ -20,10 +21,23 @@ REFUSALS = {_FORBIDDEN, *_PERMANENT_REFUSALS}
 log = logging.getLogger(__name__)
 
 
-class Acting:
+class Acting(ABC):
     def __init__(self, kube: Kube, plural: str) -> None:
         self._kube, self._plural = kube, plural
         self._versions: dict[RunKey, str] = {}
+
+    async def load(self) -> None:
+        """Before the first scrape: a series that one scrape lacks ends, and its alert resolves."""
+        async for body in self._kube.items(path(None, self._plural)):
+            self._saw(body)
+
+    def _saw(self, body: Json) -> None:
+        self._versions.setdefault(RunKey.of(body), NOT_RECONCILED)
+        self._record(body)
+
+    @abstractmethod
+    def _record(self, body: Json) -> None:
+        """Hands the resource's status to the metrics."""
 
     async def out_of_date(self) -> set[RunKey]:
         """Those that came, changed or went since they were last reconciled: what a deaf watch would miss."""

@@ -4,13 +4,14 @@ import dataclasses
 from datetime import UTC, datetime
 
 from evalrun_api.crd import PLURAL
-from evalrun_operator.acting import NOT_RECONCILED, Acting
+from evalrun_api.fleet_status import FLEET_ANNOTATION
+from evalrun_operator.acting import Acting
 from evalrun_operator.config import Runner
 from evalrun_operator.kube import Kube, path
 from evalrun_operator.metrics import Metrics
 from evalrun_operator.observing import observe
 from evalrun_operator.reconcile import Decision, decide
-from evalrun_operator.runs import Run, RunKey
+from evalrun_operator.runs import Json, Run, RunKey
 
 POLL_SECONDS = 3.0
 
@@ -20,14 +21,9 @@ class Controller(Acting):
         super().__init__(kube, PLURAL)
         self._runner, self._metrics = runner, metrics
 
-    async def load(self) -> None:
-        """Before the first scrape: a series that one scrape lacks ends, and its alert resolves."""
-        async for body in self._kube.items(path(None, PLURAL)):
-            self._record(Run(body))
-            self._versions[RunKey.of(body)] = NOT_RECONCILED
-
-    def _record(self, run: Run) -> None:
-        self._metrics.record(run.key, run.status, run.body["metadata"].get("labels"))
+    def _record(self, body: Json) -> None:
+        fleet = body["metadata"].get("annotations", {}).get(FLEET_ANNOTATION, "")
+        self._metrics.record(RunKey.of(body), Run(body).status, fleet)
 
     async def reconcile(self, key: RunKey) -> float | None:
         """Returns the seconds after which to look again: progress shows in logs, which no watch reports."""
@@ -37,14 +33,13 @@ class Controller(Acting):
             self._metrics.forget(key)
             return None
         run = Run(body)
-        self._record(run)
-        self._versions.setdefault(key, NOT_RECONCILED)
+        self._saw(body)
         decision = await self._act(run)
         if decision.status != run.status:
             if (body := await self._write_status(run, decision.status)) is None:
                 return 0
             written = Run(body)
-            self._record(written)
+            self._saw(body)
             await self._announce(run, decision.standing)
             run = written
         self._versions[key] = run.body["metadata"]["resourceVersion"]

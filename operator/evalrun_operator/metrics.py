@@ -1,6 +1,6 @@
 """Prometheus metrics. A resource's series are made from its status alone, and end with it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Info
 from prometheus_client.core import Metric
@@ -26,8 +26,8 @@ class Metrics(Collector):
             "evalrun_reconcile_duration_seconds", "Time of one reconcile.", registry=self.registry
         )
 
-    def record(self, key: RunKey, status: EvalRunStatus, labels: Mapping[str, str] | None = None) -> None:
-        self._samples["run", key] = list(series.of_run(status, labels or {}))
+    def record(self, key: RunKey, status: EvalRunStatus, fleet: str = "") -> None:
+        self._samples["run", key] = list(series.of_run(status, fleet))
 
     def forget(self, key: RunKey) -> None:
         self._samples.pop(("run", key), None)

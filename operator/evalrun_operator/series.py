@@ -1,10 +1,10 @@
 """The gauges that a status stands for. docs/monitoring.md lists them, with how many there can be."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
 from typing import get_args
 
-from evalrun_api.fleet_status import FLEET_LABEL, STEP_LABEL, EvalFleetStatus, FleetPhase
+from evalrun_api.fleet_status import EvalFleetStatus, FleetPhase
 from evalrun_api.status import EvalRunStatus, Phase
 
 Sample = tuple[str, dict[str, str], float | None]
@@ -20,7 +20,7 @@ GAUGES = {
     "tokens": "Tokens that a finished run spent.",
     "gpu_seconds": "GPUs times the seconds for which a finished run used them.",
     "gate_blocking": "1 when a gate blocks the run.",
-    "run_info": "Always 1. Names a run's fleet and its checkpoint's step.",
+    "run_info": "Always 1. Names a run's fleet and its model's training step.",
     "run_phase": "1 for the phase that a run is in, 0 for the others.",
     "run_reason": "Always 1. Names the reason of the Ready condition.",
     "run_ready": "1 when a run is complete and no gate blocks.",
@@ -35,10 +35,9 @@ GAUGES = {
 }
 
 
-def of_run(status: EvalRunStatus, labels: Mapping[str, str]) -> Iterator[Sample]:
-    """`labels` are the run's own Kubernetes labels."""
+def of_run(status: EvalRunStatus, fleet: str) -> Iterator[Sample]:
     model = (status.display and status.display.model) or ""
-    info: Sample = "run_info", {"fleet": labels.get(FLEET_LABEL, ""), "step": labels.get(STEP_LABEL, "")}, 1
+    info: Sample = "run_info", {"fleet": fleet, "step": _step(status.step)}, 1
     parts = _standing("run", status, get_args(Phase)), _progress(status), _results(status), _cost(status)
     for part in ([info], *parts):
         yield from ((name, {"model": model} | own, value) for name, own, value in part)
@@ -50,8 +49,12 @@ def of_fleet(status: EvalFleetStatus) -> Iterator[Sample]:
         if state != "total":
             yield "fleet_runs", {"state": state}, count
     for place in status.leaderboard:
-        step = "" if place.step is None else str(place.step)
-        yield "fleet_overall_score", {"run": place.run, "model": place.model, "step": step}, place.overall
+        labels = {"run": place.run, "model": place.model, "step": _step(place.step)}
+        yield "fleet_overall_score", labels, place.overall
+
+
+def _step(step: int | None) -> str:
+    return "" if step is None else str(step)
 
 
 def _standing(

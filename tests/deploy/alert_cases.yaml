@@ -43,6 +43,26 @@ tests:
               description: kubectl describe evalrun -n team big
       - {<<: *failed, eval_time: 20m}
 
+  - name: a fleet alerts for its own failure, and leaves a run's to that run
+    interval: 1m
+    input_series:
+      - {series: evalrun_operator_info, values: 1x2 stale}
+      - {series: 'evalrun_fleet_phase{namespace="team", fleet="raw", phase="Failed"}', values: 0 1 1 stale}
+      - {series: 'evalrun_fleet_reason{namespace="team", fleet="raw", reason="RawCheckpoint"}', values: 1x2 stale}
+      - {series: 'evalrun_fleet_phase{namespace="team", fleet="other", phase="Failed"}', values: 1x2 stale}
+      - {series: 'evalrun_fleet_reason{namespace="team", fleet="other", reason="RunFailed"}', values: 1x2 stale}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: EvalFleetFailed, exp_alerts: []}
+      - &fleet
+        eval_time: 1m
+        alertname: EvalFleetFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, fleet: raw, reason: RawCheckpoint}
+            exp_annotations:
+              summary: "The fleet team/raw failed: RawCheckpoint"
+              description: kubectl describe evalfleet -n team raw
+      - {<<: *fleet, eval_time: 20m}
+
   - name: a run is stuck after an hour without progress, unless it is queued
     interval: 1m
     input_series:

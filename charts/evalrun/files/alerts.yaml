@@ -2,7 +2,7 @@
 groups:
   - name: evalrun
     rules:
-      # A run's series end when the operator stops. The second half of these two rules keeps a firing
+      # A run's series end when the operator stops. The second half of these three rules keeps a firing
       # alert meanwhile, so that a restart does not resolve it and notify anew.
       - alert: EvalRunGateFailed
         expr: |
@@ -25,6 +25,17 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.run }} failed: {{ $labels.reason }}"
           description: "kubectl describe evalrun -n {{ $labels.namespace }} {{ $labels.run }}"
+
+      - alert: EvalFleetFailed
+        expr: |
+          max by (namespace, fleet, reason) (
+            evalrun_fleet_reason{reason!="RunFailed"} and on (namespace, fleet) evalrun_fleet_phase{phase="Failed"} == 1
+            or ALERTS{alertname="EvalFleetFailed"} and on () absent(evalrun_operator_info)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "The fleet {{ $labels.namespace }}/{{ $labels.fleet }} failed: {{ $labels.reason }}"
+          description: "kubectl describe evalfleet -n {{ $labels.namespace }} {{ $labels.fleet }}"
 
       # The timestamp exists only while a run is active. Waiting in a Kueue queue is no fault.
       - alert: EvalRunStuck

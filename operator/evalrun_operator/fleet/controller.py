@@ -16,27 +16,34 @@ from evalrun_operator.fleet import scanning
 from evalrun_operator.fleet.fleets import Fleet
 from evalrun_operator.fleet.reconcile import Decision, Seen, decide
 from evalrun_operator.kube import ApiError, Kube, path
+from evalrun_operator.metrics import Metrics
 from evalrun_operator.observed import Observed
 from evalrun_operator.observing import observe_jobs
 from evalrun_operator.runs import Json, Run, RunKey
 
 
 class FleetController(Acting):
-    def __init__(self, kube: Kube, runner: Runner) -> None:
+    def __init__(self, kube: Kube, runner: Runner, metrics: Metrics) -> None:
         super().__init__(kube, FLEET_PLURAL)
-        self._runner = runner
+        self._runner, self._metrics = runner, metrics
+
+    def _record(self, body: Json) -> None:
+        self._metrics.record_fleet(RunKey.of(body), Fleet(body).status)
 
     async def reconcile(self, key: RunKey) -> float | None:
         """Returns the seconds after which to look again."""
         body = await self._kube.get(path(key.namespace, FLEET_PLURAL, key.name))
         if body is None or "deletionTimestamp" in body["metadata"]:
             self._versions.pop(key, None)
+            self._metrics.forget_fleet(key)
             return None
         fleet = Fleet(body)
+        self._saw(body)
         decision = await self._act(fleet)
         if decision.status != fleet.status:
             if (body := await self._write_status(fleet, decision.status)) is None:
                 return 0
+            self._saw(body)
             await self._announce(fleet, decision.standing)
         # A fleet at work stays out of date, so that the resync also catches a missed change of its runs.
         self._versions[key] = (
