@@ -95,6 +95,12 @@ def test_the_stub_may_be_trimmed_or_fenced(question, reply):
     )
 
 
+@pytest.mark.parametrize("start", ["", "```", "    return ", "def total(xs):\n    return "])
+@pytest.mark.parametrize("repeated", ["~", "`", " ", "\n", "(", "-", "a", "1+", "```\n", "def f():\n"])
+def test_a_model_stuck_in_a_loop_gets_a_verdict(start, repeated):
+    assert status(COMPLETE, start + repeated * 20_000) in ("failed", "no_code")
+
+
 PROSE = st.text(st.characters(exclude_characters="`~\r"))
 
 

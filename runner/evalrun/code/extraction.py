@@ -11,7 +11,8 @@ from evalrun.code.problems import Problem
 MAX_CHARACTERS = 1_000_000
 MOST_CUTS = 64
 
-_FENCE = re.compile(r"^(?:([ \t]*)|[^`\n]*)(`{3,}|~{3,})[ \t]*([\w+#-]*)[^`\n]*\n", re.MULTILINE)
+# Possessive, because a model stuck in a loop writes very long lines of one character.
+_FENCE = re.compile(r"^(?:([ \t]*+)|[^`~\n]*+)(`{3,}+|~{3,}+)[ \t]*+([\w+#-]*+)[^`\n]*+\n", re.MULTILINE)
 _PYTHON = ("", "py", "py3", "python", "python3")
 _INDENTED = re.compile(r"(?:[ \t]*\n)*(?:\t| {2})[ \t]*[^\s`~]")
 # Composer ends a completion at a letter, digit, # or backtick; a decorator or tag starts something new too.
