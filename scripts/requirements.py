@@ -4,11 +4,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+API_NEEDS = ("pydantic", "cronsim", "tzdata")
+
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 base, extras = project["dependencies"], project["optional-dependencies"]
 parts = {
     "runner": base,
     "torch": extras["torch"],
-    "operator": [*extras["operator"], *(line for line in base if line.startswith("pydantic"))],
+    "operator": [*extras["operator"], *(line for line in base if line.startswith(API_NEEDS))],
 }
 print(*parts[sys.argv[1]], sep="\n")
