@@ -96,7 +96,7 @@ def _warnings(
     narrow = [name for name, rating in ratings.items() if rating.low is None]
     findings = {
         "these groups never met, so ratings are not comparable between them; add battles across them": apart,
-        "these only won or only lost against the rest, so a virtual tie keeps their ratings finite": one_sided,
+        "these only won or only lost against the rest, so a virtual tie bounds their ratings": one_sided,
         "these were compared on a single prompt, so they have no interval": narrow,
         "these fought no battle, so they have no rating": idle,
     }

@@ -8,6 +8,7 @@ from evalrun.eval_types.base import Cells, EvalType, Keys
 from evalrun.eval_types.freeform import FREEFORM
 from evalrun.requests import Generated
 
+_LONGEST_NAME = 253
 _RESPONSE_KEYS = ("model", "response")
 _BATTLE_KEYS = ("modelA", "modelB", "winner", "swappedWinner")
 
@@ -31,8 +32,17 @@ def _is_battle(cells: Cells) -> bool:
     return is_meant and not as_text(cells.get("model")).strip()
 
 
+def _model(cells: Cells, key: str) -> str:
+    name = cells.text(key, "invalid_model").strip()
+    if len(name) > _LONGEST_NAME or not name.isprintable():
+        raise InvalidRow(
+            "invalid_model", f"{key} must be a name of one line and at most {_LONGEST_NAME} characters"
+        )
+    return name
+
+
 def _battle(cells: Cells) -> Keys:
-    first, second = (cells.text(key, "empty_model").strip() for key in ("modelA", "modelB"))
+    first, second = (_model(cells, key) for key in ("modelA", "modelB"))
     if first == second:
         raise InvalidRow("same_model", f"{first!r:.80} is both modelA and modelB")
     orders = ["winner", "swappedWinner"] if as_text(cells.get("swappedWinner")).strip() else ["winner"]
@@ -41,7 +51,7 @@ def _battle(cells: Cells) -> Keys:
 
 
 def _response(cells: Cells) -> Keys:
-    model = cells.text("model", "empty_model").strip()
+    model = _model(cells, "model")
     text = as_text(cells.need("prediction" if "prediction" in cells.evaluator.dataset.keys else "response"))
     reply = replies.read(Generated(text), answer_pattern=cells.evaluator.answer_pattern)
     return {"model": model, "response": reply.answer.strip(), "truncated": reply.is_cut_off}
