@@ -1,0 +1,35 @@
+"""What engines are held to: stock transformers, one request at a time, with no cache and no batch."""
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+
+class Reference:
+    def __init__(self, folder):
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.model = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, attn_implementation="eager"
+        )
+
+    def encode(self, text):
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def logits(self, tokens):
+        with torch.no_grad():
+            return self.model(torch.tensor([tokens]), use_cache=False).logits[0]
+
+    def score(self, tokens, scored):
+        """The log-probability of the last `scored` tokens."""
+        logprobs = self.logits(tokens[:-1])[-scored:].log_softmax(-1)
+        return logprobs[range(scored), tokens[-scored:]].double().sum().item()
+
+    def likelihood(self, request):
+        whole = self.encode(request.context + request.continuation)
+        return self.score(whole, len(whole) - len(self.encode(request.context.rstrip())))
+
+    def greedy(self, request):
+        tokens = self.encode(request.prompt)
+        start = len(tokens)
+        while len(tokens) < start + request.max_tokens and tokens[-1] != self.tokenizer.eos_token_id:
+            tokens.append(self.logits(tokens)[-1].argmax().item())
+        return self.tokenizer.decode(tokens[start:], skip_special_tokens=True)

@@ -1,0 +1,54 @@
+"""The real vllm engine, running in vLLM's own environment and driven from the tests' one."""
+
+import os
+import subprocess
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+
+from tests.support import needs, vllm
+
+
+class RemoteVllm:
+    def __init__(self, config, environment=vllm.ENGINE_ENVIRONMENT):
+        self._line, far = Pipe()
+        command = [vllm.program(), "-m", "tests.support.vllm_host", str(far.fileno())]
+        with far:
+            self._process = subprocess.Popen(
+                command, cwd=needs.ROOT, env=os.environ | environment, pass_fds=[far.fileno()]
+            )
+        try:
+            self._call(config)
+        except BaseException:
+            self._end()
+            raise
+
+    @property
+    def computed_tokens(self):
+        return self._call("__getattribute__", "computed_tokens")
+
+    def room(self):
+        return self._call("room")
+
+    def submit(self, requests):
+        self._call("submit", requests)
+
+    def step(self):
+        return self._call("step")
+
+    def close(self):
+        try:
+            self._call("close")
+        finally:
+            self._end()
+
+    def _call(self, *message):
+        self._line.send(message)
+        if isinstance(result := self._line.recv(), Exception):
+            raise result
+        return result
+
+    def _end(self):
+        self._line.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(60)
+        self._process.kill()
