@@ -56,10 +56,15 @@ def leaderboard() -> Dashboard:
     overall = f"max by ({RUN}, fleet, step) (evalrun_fleet_overall_score{{{FLEETS}}})"
     columns = {title: chosen_score(name) for title, name in BOUNDS.items()}
     columns["Valid share"] = of_runs(row_share("valid", 'evaluator="$evaluator"', RUN))
+    ratings = {
+        title: of_runs(f"evalrun_rating{part}", f"{RUN}, evaluator, group")
+        for title, part in (("Elo", ""), ("Low", "_low"), ("High", "_high"))
+    }
     return (
         over_one_metric("leaderboard", "Leaderboard")
         .with_panel(table("Overall score in each fleet", {"Overall": overall}, sort_by="Overall"))
         .with_panel(table("$evaluator, $metric, with its 95% interval", columns, sort_by="Score"))
+        .with_panel(table("Arena ratings, with their 95% intervals", ratings, sort_by="Elo"))
     )
 
 

@@ -15,6 +15,9 @@ GAUGES = {
     "score_low": "Lower bound of a score's 95% interval.",
     "score_high": "Upper bound of a score's 95% interval.",
     "scores_left_out": "Scores that are only in the summary, because status cannot hold them all.",
+    "rating": "A model's Elo rating in an arena.",
+    "rating_low": "Lower bound of a rating's 95% interval.",
+    "rating_high": "Upper bound of a rating's 95% interval.",
     "rows": "Rows of an evaluator: all, valid, truncated or unparsed.",
     "requests": "Requests of a finished run: computed, reused or failed.",
     "tokens": "Tokens that a finished run spent.",
@@ -86,6 +89,14 @@ def _results(status: EvalRunStatus) -> Iterator[Sample]:
         for name, value in (("score", score.value), ("score_low", score.low), ("score_high", score.high)):
             yield name, {"evaluator": score.evaluator, "metric": score.metric}, value
     yield "scores_left_out", {}, status.scores_left_out or None
+    for rating in status.ratings:
+        rated = {"evaluator": rating.evaluator, "model": rating.model, "group": str(rating.group or "")}
+        for name, value in (
+            ("rating", rating.value),
+            ("rating_low", rating.low),
+            ("rating_high", rating.high),
+        ):
+            yield name, rated, value
     for counts in status.rows:
         yield "rows", {"evaluator": counts.evaluator, "kind": "all"}, counts.rows
         for kind in ("valid", "truncated", "unparsed"):

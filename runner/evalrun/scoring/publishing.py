@@ -73,7 +73,7 @@ def _ratings(label: str, result: EvaluatorResult) -> list[Rating]:
     return [
         Rating(
             evaluator=label,
-            model=model[:253],
+            model=model,
             group=numbers.get(model),
             **rating.model_dump(exclude={"stderr"}),
         )
