@@ -16,6 +16,8 @@ class Checkpoint(Record):
 
     step: int
     """Its place in the training: batches, or else the finest unit in its name."""
+    counts: dict[str, int] = Field(default={})
+    """The numbers in its name, by unit."""
     path: str
     """Its folder, below checkpoints.uri."""
     is_adapter: bool = False

@@ -1,1 +1,32 @@
 """LLM evaluation: the stages, engines, metrics and command line."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from evalrun.errors import EvalrunError, InvalidInput, RunFailed, Unavailable
+
+if TYPE_CHECKING:
+    from evalrun.frames import samples, scores
+    from evalrun.python import Submission, run, run_fleet, submit
+else:
+
+    def __getattr__(name):
+        """The API is loaded on first use, so that `import evalrun` is instant."""
+        if name not in __all__:
+            raise AttributeError(f"module 'evalrun' has no attribute {name!r}")
+        module = "frames" if name in ("samples", "scores") else "python"
+        return getattr(importlib.import_module(f"evalrun.{module}"), name)
+
+
+__all__ = [
+    "EvalrunError",
+    "InvalidInput",
+    "RunFailed",
+    "Submission",
+    "Unavailable",
+    "run",
+    "run_fleet",
+    "samples",
+    "scores",
+    "submit",
+]

@@ -1,4 +1,4 @@
-"""Reading a manifest file into an EvalRun whose paths no longer depend on the working folder."""
+"""Reading a manifest file into an EvalRun or EvalFleet whose paths no longer depend on the working folder."""
 
 import difflib
 import sys
@@ -12,13 +12,30 @@ from ruamel.yaml import YAML, YAMLError
 
 from evalrun.errors import InvalidInput
 from evalrun.storage import uris
+from evalrun_api.fleet import EvalFleet
 from evalrun_api.spec import EvalRun
 
+_KINDS: dict[str, type[EvalRun | EvalFleet]] = {"EvalRun": EvalRun, "EvalFleet": EvalFleet}
 _URI_FIELDS = {"uri", "chatTemplateUri"}
 _FREE_FORM = {"keys", "engineArgs", "chatTemplateArgs", "pod", "stages", "headers", "headersFromEnv"}
 
 
 def load(path: Path) -> EvalRun:
+    if not isinstance(run := load_any(path), EvalRun):
+        raise InvalidInput(f"{path} holds an EvalFleet, and this needs an EvalRun.")
+    return run
+
+
+def load_any(path: Path) -> EvalRun | EvalFleet:
+    return anchored(str(path), document(path), path.absolute().parent)
+
+
+def anchored(origin: str, fields: dict[str, Any], base: Path) -> EvalRun | EvalFleet:
+    checked = validated(origin, fields)
+    return validated(origin, _anchored(checked.model_dump(mode="json", exclude_unset=True), base))
+
+
+def document(path: Path) -> dict[str, Any]:
     """The file may hold other resources too, such as the run's Secrets."""
     try:
         documents = [d for d in YAML(typ="safe", pure=True).load_all(path.read_bytes()) if d is not None]
@@ -26,14 +43,12 @@ def load(path: Path) -> EvalRun:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from error
     except (YAMLError, RecursionError, ValueError) as error:
         raise InvalidInput(_yaml_problem(path, error)) from error
-    runs = [d for d in documents if isinstance(d, dict) and d.get("kind") == "EvalRun"]
+    runs = [d for d in documents if isinstance(d, dict) and str(d.get("kind")) in _KINDS]
     if len(runs) != 1:
-        raise InvalidInput(f"{path} must hold exactly one document with `kind: EvalRun`; it has {len(runs)}.")
+        wanted = "exactly one document with `kind: EvalRun` or `kind: EvalFleet`"
+        raise InvalidInput(f"{path} must hold {wanted}; it has {len(runs)}.")
     runs[0].pop("status", None)
-    run = _validated(path, runs[0])
-    return _validated(
-        path, _anchored(run.model_dump(mode="json", exclude_unset=True), path.absolute().parent)
-    )
+    return runs[0]
 
 
 def _yaml_problem(path: Path, error: Exception) -> str:
@@ -44,26 +59,26 @@ def _yaml_problem(path: Path, error: Exception) -> str:
     return f"{place} is not valid YAML: {problem}."
 
 
-def _validated(path: Path, document: Any) -> EvalRun:
+def validated(origin: str, fields: dict[str, Any]) -> EvalRun | EvalFleet:
+    kind = _KINDS.get(str(fields.get("kind")), EvalRun)
     try:
-        return EvalRun.model_validate(document)
+        return kind.model_validate(fields)
     except ValidationError as error:
-        problems = "".join(f"\n  {_field_problem(details)}" for details in error.errors())
-        raise InvalidInput(f"{path} is not a valid EvalRun:{problems}", "InvalidSpec") from error
+        problems = "".join(f"\n  {_field_problem(kind, details)}" for details in error.errors())
+        raise InvalidInput(f"{origin} is not a valid {kind.__name__}:{problems}", "InvalidSpec") from error
 
 
-def _field_problem(details: ErrorDetails) -> str:
+def _field_problem(kind: type[BaseModel], details: ErrorDetails) -> str:
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in details["loc"])[1:]
     if details["type"] != "extra_forbidden":
         return f"{place}: {details['msg'].removeprefix('Value error, ')}"
-    known = _fields_at(details["loc"][:-1])
+    known = _fields_at(kind, details["loc"][:-1])
     nearest = difflib.get_close_matches(str(details["loc"][-1]), known, n=1)
     advice = f"did you mean {nearest[0]}?" if nearest else f"the fields here are {', '.join(known)}"
     return f"{place}: unknown field; {advice}"
 
 
-def _fields_at(location: Sequence[int | str]) -> list[str]:
-    model: type[BaseModel] = EvalRun
+def _fields_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
     for name in (part for part in location if isinstance(part, str)):
         annotation = next(field.annotation for field in model.model_fields.values() if field.alias == name)
         candidates = (annotation, *get_args(annotation))
@@ -73,11 +88,13 @@ def _fields_at(location: Sequence[int | str]) -> list[str]:
 
 def _anchored(value: Any, base: Path, field: str = "") -> Any:
     if isinstance(value, list):
-        return [_anchored(item, base) for item in value]
+        return [_anchored(item, base, field) for item in value]
     if not isinstance(value, dict) or field in _FREE_FORM:
         return uris.absolute(value, base) if field in _URI_FIELDS and value else value
     fields = {name: _anchored(item, base, name) for name, item in value.items()}
-    if field in ("model", "judge"):
+    if field == "models":  # a fleet knows a model by the name that was written
+        fields["displayName"] = fields.get("displayName") or fields["name"][-253:]
+    if field in ("model", "models", "judge"):
         for name in ("tokenizer",) if fields.get("endpoint") else ("name", "tokenizer", "adapter"):
             if fields.get(name) and _is_folder(fields[name], base):
                 fields[name] = uris.absolute(fields[name], base)

@@ -7,20 +7,22 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from evalrun.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.execution import Execution, Reporter
 from evalrun_api import reports
+from evalrun_api.base import Record
 from evalrun_api.spec import EvalRun
 
 log = logging.getLogger(__name__)
 _TERMINATION_BYTES = 4000
+Manifest = TypeVar("Manifest", bound=Record)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="evalrun-stage", description="Runs one stage for the operator.")
-    parser.add_argument("stage", choices=get_args(reports.StageName))
+    parser.add_argument("stage", choices=[*get_args(reports.StageName), "scan"])
     parser.add_argument("manifest", type=Path)
     parser.add_argument("execution_id")
     parser.add_argument("shards", type=int)
@@ -34,12 +36,15 @@ def main() -> int:
         sys.stdout.flush()
 
     try:
-        _run(
-            arguments.stage,
-            Execution(_manifest(arguments.manifest), arguments.execution_id),
-            arguments.shards,
-            report,
-        )
+        if arguments.stage == "scan":
+            _scan(arguments.manifest, report)
+        else:
+            _run(
+                arguments.stage,
+                Execution(_manifest(EvalRun, arguments.manifest), arguments.execution_id),
+                arguments.shards,
+                report,
+            )
     except EvalrunError as error:
         return _fail(error, report)
     except OSError as error:  # a full disk, or a local run that is gone
@@ -49,12 +54,19 @@ def main() -> int:
     return 0
 
 
-def _manifest(path: Path) -> EvalRun:
+def _manifest(kind: type[Manifest], path: Path) -> Manifest:
     try:
-        return EvalRun.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(path.read_bytes())
     except ValueError as error:
         message = f"This runner cannot read the spec; is its image older than the operator? {error}"
         raise InvalidInput(message, "InvalidSpec") from error
+
+
+def _scan(order: Path, report: Reporter) -> None:
+    from evalrun.fleet import scanner
+    from evalrun_api.fleet_record import ScanOrder
+
+    report(scanner.scan(_manifest(ScanOrder, order)))
 
 
 def _run(stage: reports.StageName, execution: Execution, shards: int, report: Reporter) -> None:

@@ -5,28 +5,35 @@ from pathlib import Path
 from rich.table import Table
 
 from evalrun import local, manifest
-from evalrun.cli import EXIT_BLOCKED, display, ratings
+from evalrun.cli import EXIT_BLOCKED, display, fleet, ratings
 from evalrun.cli.progress import Bars
 from evalrun.scoring.publishing import as_json as summary_json
+from evalrun_api.fleet import EvalFleet
 from evalrun_api.summary import Estimate, Summary
 
 _MOST_GROUPS_SHOWN = 60
 
 
 def main(file: Path, as_json: bool) -> int:
-    run = manifest.load(file)
+    run = manifest.load_any(file)
     manifest.make_importable(file)
+    if isinstance(run, EvalFleet):
+        return fleet.run(run, as_json, _show)
     with Bars() as bars:
         summary = local.run(run, bars.watch)
     if as_json:
         print(summary_json(summary))
     else:
-        console = display.console()
-        for table in (_scores(summary), *ratings.tables(summary)):
-            if table.row_count:
-                console.print(table)
-        console.print(display.inert("\n".join(["", *_remarks(summary)])), soft_wrap=True)
+        _show(summary)
     return EXIT_BLOCKED if summary.is_blocked else 0
+
+
+def _show(summary: Summary) -> None:
+    console = display.console()
+    for table in (_scores(summary), *ratings.tables(summary)):
+        if table.row_count:
+            console.print(table)
+    console.print(display.inert("\n".join(["", *_remarks(summary)])), soft_wrap=True)
 
 
 def _scores(summary: Summary) -> Table:

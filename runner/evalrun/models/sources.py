@@ -35,7 +35,7 @@ class Source(Record):
 def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, weights: bool) -> Source:
     """`trusted` admits Python files and pickled weights. Without `weights`, only a tokenizer is wanted."""
     if name.endswith(_RAW_CHECKPOINT_ENDINGS):
-        raise _raw_checkpoint(name)
+        raise raw_checkpoint(name)
     uri = _located(storage, name, revision)
     found = {uris.below(uri, entry.uri): entry.version for entry in storage.walk(uri)}
     if not found:
@@ -98,7 +98,7 @@ def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
             )
         return ["adapter_model.safetensors"]
     if "config.json" not in names and any(name.endswith(_RAW_CHECKPOINT_ENDINGS) for name in names):
-        raise _raw_checkpoint(model)
+        raise raw_checkpoint(model)
     if "config.json" not in names:
         message = f"{model} has no config.json. Name a folder written by transformers' save_pretrained."
         raise InvalidInput(message, "BadModel")
@@ -114,7 +114,7 @@ def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
     raise InvalidInput(f"{model} has no weights (*.safetensors). Is its upload complete?", "BadModel")
 
 
-def _raw_checkpoint(model: str) -> InvalidInput:
+def raw_checkpoint(model: str) -> InvalidInput:
     return InvalidInput(
         f"{model} is a trainer's raw checkpoint, not a Hugging Face folder. Export it with save_pretrained: "
         "for Composer, add LLM Foundry's hf_checkpointer callback or run its convert_composer_to_hf.py.",

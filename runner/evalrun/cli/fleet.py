@@ -1,0 +1,64 @@
+"""`evalrun run` and `evalrun validate`, for an EvalFleet."""
+
+import json
+import sys
+from collections.abc import Callable
+
+from rich.table import Table
+
+from evalrun import local
+from evalrun.cli import EXIT_BLOCKED, EXIT_FAILED, EXIT_INVALID, display
+from evalrun.cli.progress import Bars
+from evalrun.fleet import local as fleets
+from evalrun.fleet.local import FleetSummary
+from evalrun.scoring import publishing
+from evalrun_api.fleet import EvalFleet
+from evalrun_api.fleet_runs import Expansion
+from evalrun_api.fleet_scan import Checkpoint, CheckpointsStatus
+from evalrun_api.spec import EvalRun
+from evalrun_api.summary import Summary
+
+
+def run(fleet: EvalFleet, as_json: bool, show: Callable[[Summary], None]) -> int:
+    def run_one(manifest: EvalRun) -> Summary:
+        print(f"Running {manifest.metadata.name}", file=sys.stderr)
+        with Bars() as bars:
+            summary = local.run(manifest, bars.watch)
+        if not as_json:
+            print(f"== {manifest.metadata.name} ==")
+            show(summary)
+            print()
+        return summary
+
+    result = fleets.run(fleet, run_one)
+    if as_json:
+        runs = {name: json.loads(publishing.as_json(summary)) for name, summary in result.runs.items()}
+        print(json.dumps(result.model_dump() | {"runs": runs}, indent=2, allow_nan=False))
+    elif result.runs:
+        display.console().print(_leaderboard(result))
+        print(f"Ranked by: {', '.join(result.ranked_by) or 'nothing, since every weight is 0'}")
+    for name, failure in result.failures.items():
+        print(f"error: {name}: {failure.message}", file=sys.stderr)
+    if result.failures:
+        return (
+            EXIT_INVALID if any(each.is_invalid_input for each in result.failures.values()) else EXIT_FAILED
+        )
+    return EXIT_BLOCKED if result.is_blocked else 0
+
+
+def runs_to_check(fleet: EvalFleet) -> list[EvalRun]:
+    """Checkpoints may not exist yet, so one that cannot be found stands for them all."""
+    stand_in = CheckpointsStatus(source="", current=[Checkpoint(step=0, path="CHECKPOINT")])
+    members = Expansion(fleet, stand_in if fleet.spec.checkpoints else None).members()
+    return [fleets.manifest_of(fleet, member) for member in members]
+
+
+def _leaderboard(result: FleetSummary) -> Table:
+    table = display.table("Model", "Gates", "Step", "Overall", "Rank", numbers_from=2)
+    for place in result.leaderboard:
+        gates = "blocked" if place.blocked else "hold" if result.runs[place.run].gates else ""
+        step = "" if place.step is None else str(place.step)
+        table.add_row(
+            display.inert(place.model), gates, step, display.number(place.overall), str(place.rank or "")
+        )
+    return table
