@@ -54,6 +54,7 @@ def test_encoding_and_gzip_change_nothing(rows, name, encoding):
         ("a.csv", "sep=;\n" + table(delimiter=";")),
         ("a.csv", "\n" + table(ROWS[:1]) + ",,\n \n\n" + table(ROWS[1:], header=False) + ",\n"),
         ("a.csv", table(ROWS[:1]) + "\ufeff" + table(ROWS[1:])),
+        ("a.csv", table() + "Total,1869\n"),
         ("A.CSV", table()),
         ("a.jsonl", "\n \n" + JSONL.replace("\r\n", "\n\n\ufeff")),
         ("a.jsonl", JSON),
@@ -88,6 +89,11 @@ def test_what_is_left_out_is_logged(rows, caplog):
     rows("a.csv", "Spring quiz\nby the team\n" + table())
     assert "a.csv line 1: passed over" in caplog.text
     assert "2 times in all" in caplog.text
+
+
+def test_spreadsheet_error_is_kept_and_logged(rows, caplog):
+    assert rows("a.csv", "question,target\nWhy?,#REF!\n")[0]["target"] == "#REF!"
+    assert "a.csv line 2: a cell holds a spreadsheet error" in caplog.text
 
 
 def test_place_is_the_line_where_a_row_starts(read):

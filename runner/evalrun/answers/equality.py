@@ -52,7 +52,7 @@ def is_spelled_alike(a: str, b: str) -> bool:
 
 
 def _same_side(gold: str, answer: str) -> bool:
-    if _DATE_OR_TIME.fullmatch(gold) or _DATE_OR_TIME.fullmatch(answer):
+    if any(_DATE_OR_TIME.fullmatch(each) and not read_quantity(each) for each in (gold, answer)):
         return _fields(gold) == _fields(answer)
     if (first := _IN_A_BASE.fullmatch(gold)) and (second := _IN_A_BASE.fullmatch(answer)):
         return first.groups() == second.groups()

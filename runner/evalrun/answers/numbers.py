@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from itertools import takewhile
 
 from evalrun.answers.prose import unwrap_text
@@ -18,6 +19,9 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}(?:,\d{3})*+|(?: \d{3})++)(?!\d|,\d)")
+# 1.234,5 and 1 234,5 and 1.234.567 have one reading. 1.234 has two, and is taken as a decimal.
+_CONTINENTAL = re.compile(r"-?[1-9]\d{0,2}(?:(?:[. ]\d{3})++,\d++|(?:\.\d{3}){2,}+)")
+_TRAILING_MINUS = re.compile(r"\A([\d.,]++)-\Z")
 _NOISE = re.compile(r"\\?\$|[€£¥₹]|\\!\s*|\\[()\[\]]|\*\*(?!\d)|\A\*\*|\A(?:about|approximately|~|≈) ?")
 _POWER_OF_TEN = re.compile(
     r"(?<=\d) ?(?:[x×*·]|\\times|\\cdot) ?10(?:\^\{(-?\d+)\}|\^(-?\d+)|(⁻?[⁰¹²³⁴-⁹]+))"
@@ -65,10 +69,13 @@ class Quantity:
     """Only those of the table above. Other words after a number, such as "eggs", are passed over."""
 
 
+@lru_cache(maxsize=256)
 def read_quantity(text: str) -> Quantity | None:
     """The number that the whole text is: "$1,200.50", "3/4", "25%", "18 eggs", "1.5 million", "seven"."""
     if len(text) > 2000:
         return None
+    if text.isascii() and text.isdigit():
+        return Quantity(Fraction(int(text)))
     plain = _plain(text)
     if plain.lower() in _SMALL_NUMBERS:
         return Quantity(Fraction(_SMALL_NUMBERS.index(plain.lower())))
@@ -104,6 +111,9 @@ def _plain(text: str) -> str:
     text = _DEGREES.sub(" degrees ", _SPACING.sub(" ", _NOISE.sub("", unwrap_text(text).strip())))
     text = " ".join(text.split()).rstrip(".。").translate(_FULL_WIDTH)
     text = _POWER_OF_TEN.sub(lambda power: "e" + "".join(power.groups("")).translate(_PLAIN_DIGITS), text)
+    if _CONTINENTAL.fullmatch(text):
+        return re.sub("[. ]", "", text).replace(",", ".")
+    text = _TRAILING_MINUS.sub(r"-\1", text)
     return _GROUPED.sub(lambda digits: re.sub("[, ]", "", digits[0]), text)
 
 

@@ -25,7 +25,7 @@ def read_result(reply: str, declared: final.Declaration | None, is_list: bool) -
         return said
     if declared:
         said = prose.without_aside(said)
-        formulas = _joined(said, is_list=True)
+        formulas = _joined(said, find_formulas(said), is_list=True)
         if formulas and formulas[0].start == 0 and (is_list or not _starts_the_working(reply, declared)):
             return _spelled(said, formulas[0])
     rest = reply[declared.start if declared else 0 :][-_READ_FROM_THE_END:]
@@ -48,10 +48,13 @@ def _bold_number(text: str) -> str | None:
 
 
 def _last_formula(text: str, is_list: bool) -> str | None:
-    everything = _joined(text, is_list=True)
+    found = find_formulas(text)
+    everything = _joined(text, found, is_list=True)
     if len(everything) == 1 and everything[0].start == 0:
         return _spelled(text, everything[0])
-    formulas = [each for each in _joined(text, is_list) if not _DENIED.search(text[: each.start][-30:])]
+    formulas = [
+        each for each in _joined(text, found, is_list) if not _DENIED.search(text[: each.start][-30:])
+    ]
     # A letter by itself, as in "the value of x", is an answer only where there is nothing else.
     fuller = [each for each in formulas if not bare(text[each.start : each.end]).strip("()").isalpha()]
     if fuller or formulas:
@@ -59,10 +62,10 @@ def _last_formula(text: str, is_list: bool) -> str | None:
     return next((each for each in prose.readings(prose.statement(text)) if read_quantity(each)), None)
 
 
-def _joined(text: str, is_list: bool) -> list[Formula]:
+def _joined(text: str, formulas: list[Formula], is_list: bool) -> list[Formula]:
     """ "4 or 5" is one answer, so that a hedge cannot pass for either."""
     joined: list[Formula] = []
-    for formula in find_formulas(text):
+    for formula in formulas:
         gap = text[joined[-1].end : formula.start] if joined else ""
         is_range = gap in _RANGE_START and _RANGE_START[gap].search(text[: joined[-1].start][-8:].lower())
         is_joined = is_range or _ALTERNATIVE.fullmatch(gap) or (is_list and _ENUMERATION.fullmatch(gap))

@@ -21,6 +21,7 @@ from evalrun.errors import InvalidInput
 _DELIMITERS = ",;\t"
 _DELIMITER = re.compile(f"[{_DELIMITERS}]")
 _QUOTED = re.compile(r'"[^"]*(?:"|\Z)')
+_SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"])
 _SAMPLE_LINES = 200
 
 
@@ -35,6 +36,8 @@ def read_csv(source: Source, usual_delimiter: str = ",") -> Iterator[Record]:
         width = width or max(len(names), len(row.values))
         if len(row.values) != width or not all(map(is_blank, row.values[len(names) :])):
             raise _ragged(row, len(names), width, delimiter)
+        if not _SPREADSHEET_ERRORS.isdisjoint(row.values):
+            source.warn(row.place, "a cell holds a spreadsheet error such as #REF!, and was kept as text")
         yield to_record(names, row)
 
 

@@ -1,5 +1,6 @@
 """From rows of cells to records, for CSV and xlsx alike: finding the header and naming the cells."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -11,6 +12,8 @@ from evalrun.datasets.values import as_text
 from evalrun.errors import InvalidInput
 
 HEADER_SEARCH_ROWS = 20
+_TOTALS_TITLE = re.compile(r"(?:grand )?totals?:?", re.IGNORECASE)
+_SUM = re.compile(r"-?[\d.,\s]+%?")
 
 
 class Cells(NamedTuple):
@@ -50,7 +53,7 @@ def split_header(source: Source, rows: Iterable[Cells]) -> tuple[list[str], Iter
     for row in top[:at]:
         source.warn(row.place, "passed over, as it stands above the header")
     names = _unique(top[at])
-    return names, _data(source, names, chain(top[at + 1 :], filled))
+    return names, _without_totals(source, _data(source, names, chain(top[at + 1 :], filled)))
 
 
 def _unique(header: Cells) -> list[str]:
@@ -73,6 +76,20 @@ def _data(source: Source, names: list[str], rows: Iterable[Cells]) -> Iterator[C
             source.warn(row.place, "passed over, as it repeats the columns' names")
         else:
             yield row
+
+
+def _without_totals(source: Source, rows: Iterator[Cells]) -> Iterator[Cells]:
+    """A spreadsheet's last row may be "Total" and sums, which would pass for a question and its gold."""
+    if (last := next(rows, None)) is None:
+        return
+    for row in rows:
+        yield last
+        last = row
+    title, *sums = (as_text(cell).strip() for cell in last.values if not is_blank(cell))
+    if _TOTALS_TITLE.fullmatch(title) and sums and all(map(_SUM.fullmatch, sums)):
+        source.warn(last.place, "passed over, as it is a row of totals")
+    else:
+        yield last
 
 
 def to_record(names: list[str], row: Cells) -> Record:
