@@ -20,7 +20,7 @@ class Arena(Section):
     anchor: Uri | None = None
     """A model that is rated 1000. Default: the mean is 1000."""
     max_battles: int = Field(default=10_000, ge=1)
-    """Most battles to judge, at two verdicts each. Beyond it they are sampled, evenly over pairs of models."""
+    """Most battles to judge, at two verdicts each. More are sampled, evenly over pairs of models."""
     seed: int = Field(default=0, ge=0)
     """Seed of that sample."""
     collect: bool = False
