@@ -1,0 +1,93 @@
+"""An engine that answers episodes too, by wrapping any other. The model works on while code runs."""
+
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+from evalrun.agent import episode
+from evalrun.agent.workshop import Workshop
+from evalrun.engines.base import Engine
+from evalrun.models.pinning import PinnedModel
+from evalrun.requests import EpisodeRequest, Outcome, Request
+from evalrun.sandbox.protocol import Execution
+from evalrun_api.model import Model
+
+_WAIT_SECONDS = 0.1
+_EPISODES_ON_A_LOCAL_MODEL = 64
+_MOST_EPISODES = 256
+
+
+def episodes_at_once(model: Model) -> int:
+    """Each holds an interpreter and its memory."""
+    wanted = 2 * model.endpoint.concurrency if model.endpoint else _EPISODES_ON_A_LOCAL_MODEL
+    return min(wanted, _MOST_EPISODES)
+
+
+class AgentEngine:
+    """An episode has one turn or one step under way at a time, so its own key serves for each."""
+
+    def __init__(self, inner: Engine, model: PinnedModel, workshop: Workshop, at_once: int) -> None:
+        self.computed_tokens = 0
+        self._inner, self._model, self._workshop, self._at_once = inner, model, workshop, at_once
+        self._waiting: deque[tuple[str, EpisodeRequest]] = deque()
+        self._playing: dict[str, tuple[EpisodeRequest, episode.Play]] = {}
+        self._steps: dict[Future[Execution], str] = {}
+        self._turns: list[tuple[str, Request]] = []
+        self._finished: list[tuple[str, Outcome]] = []
+        self._asked = 0
+
+    def room(self) -> int:
+        return 0 if self._waiting else self._inner.room()
+
+    def submit(self, requests: Sequence[tuple[str, Request]]) -> None:
+        for key, request in requests:
+            if isinstance(request, EpisodeRequest):
+                self._waiting.append((key, request))
+            else:
+                self._turns.append((key, request))
+
+    def step(self) -> list[tuple[str, Outcome]]:
+        self._admit()
+        for key, outcome in self._step_model():
+            if key in self._playing:
+                self._advance(key, outcome)
+            else:
+                self._finished.append((key, outcome))
+        is_idle = not (self._asked or self._turns or self._finished)
+        for step in wait(self._steps, _WAIT_SECONDS if is_idle else 0, FIRST_COMPLETED).done:
+            self._advance(self._steps.pop(step), step.result())
+        finished, self._finished = self._finished, []
+        return finished
+
+    def close(self) -> None:
+        self._inner.close()
+
+    def _admit(self) -> None:
+        while self._waiting and len(self._playing) < self._at_once:
+            key, request = self._waiting.popleft()
+            self._playing[key] = request, episode.play(request, self._model)
+            self._advance(key, None)
+
+    def _step_model(self) -> list[tuple[str, Outcome]]:
+        turns, self._turns = self._turns, []
+        if turns:
+            self._inner.submit(turns)
+            self._asked += len(turns)
+        outcomes = self._inner.step() if self._asked else []
+        self._asked -= len(outcomes)
+        self.computed_tokens = self._inner.computed_tokens
+        return outcomes
+
+    def _advance(self, key: str, news: Outcome | Execution | None) -> None:
+        request, play = self._playing[key]
+        try:
+            need = play.send(news)
+        except StopIteration as end:
+            del self._playing[key]
+            self._workshop.leave(key)
+            self._finished.append((key, end.value))
+            return
+        if isinstance(need, str):
+            self._steps[self._workshop.run(key, request, need)] = key
+        else:
+            self._turns.append((key, need))

@@ -1,0 +1,155 @@
+"""One episode, as a generator that yields what it needs next: the model's turn, or a run of code."""
+
+import json
+from collections.abc import Generator, Sequence
+from typing import Any, Literal
+
+from evalrun import replies
+from evalrun.agent import moves, wording
+from evalrun.agent.moves import Act, Answer
+from evalrun.engines.stopping import opens_thinking
+from evalrun.errors import InvalidRow
+from evalrun.models.pinning import PinnedModel
+from evalrun.prompts import conversation
+from evalrun.prompts.conversation import turn
+from evalrun.requests import (
+    Episode,
+    EpisodeEnding,
+    EpisodeRequest,
+    Failure,
+    Generated,
+    GenerationRequest,
+    Message,
+)
+from evalrun.sandbox.protocol import Execution
+
+RETRIES = 3
+"""Of a reply that is neither code nor an answer, in a row."""
+
+Play = Generator[GenerationRequest | str, Any, Episode | Failure]
+"""A request is answered with its outcome, and code with its Execution."""
+
+
+def play(request: EpisodeRequest, model: PinnedModel) -> Play:
+    try:
+        return (yield from _Episode(request, model).play())
+    except InvalidRow as cause:
+        return Failure(cause.code, cause.message)
+
+
+def next_turn(request: EpisodeRequest, model: PinnedModel, messages: list[Message]) -> GenerationRequest:
+    tools = wording.TOOLS if request.protocol == "tools" else ()
+    prompt: str | list[Message] = list(messages)
+    if not model.sends_messages:
+        template = model.template
+        prompt = template.render(messages, tools) if template else conversation.as_text(model, messages)
+    return GenerationRequest(
+        prompt,
+        request.max_tokens,
+        request.temperature,
+        request.top_p,
+        request.stop,
+        request.seed,
+        request.sample,
+        request.templated,
+        tools if model.sends_messages else (),
+    )
+
+
+class _Episode:
+    def __init__(self, request: EpisodeRequest, model: PinnedModel) -> None:
+        assert isinstance(request.prompt, list)
+        self._request, self._model = request, model
+        self._messages = list(request.prompt)
+        self._trajectory = list(request.prompt)
+        self._turns: list[Generated] = []
+        self._steps = self._misses = 0
+
+    def play(self) -> Play:
+        while self._misses <= RETRIES:
+            asked = next_turn(self._request, self._model, self._messages)
+            outcome = yield asked
+            if isinstance(outcome, Failure):
+                # A task that never fitted is not the model's failure.
+                is_full = outcome.code == "prompt_too_long" and self._turns
+                return self._ended("context_full", "length") if is_full else outcome
+            reply = self._heard(asked, outcome)
+            if outcome.finish == "refusal":
+                return self._ended("refused", "refusal")
+            match self._move(reply.answer, outcome):
+                case Answer(text):
+                    return self._ended("answered", outcome.finish, text)
+                case Act() if self._steps >= self._request.max_steps:
+                    return self._ended("step_limit", "length")
+                case Act() as act:
+                    yield from self._act(act, outcome.tool_calls)
+                case None:
+                    self._remind(reply)
+        return self._ended("malformed", self._turns[-1].finish)
+
+    def _heard(self, asked: GenerationRequest, generated: Generated) -> replies.Reply:
+        self._turns.append(generated)
+        extras = {"reasoning": generated.reasoning, "tool_calls": list(generated.tool_calls)}
+        self._trajectory.append(turn("assistant", generated.text) | {k: v for k, v in extras.items() if v})
+        return replies.read(generated, isinstance(asked.prompt, str) and opens_thinking(asked.prompt))
+
+    def _move(self, text: str, generated: Generated) -> moves.Move:
+        is_text = self._request.protocol == "text"
+        return moves.in_text(text) if is_text else moves.in_calls(text, generated.tool_calls)
+
+    def _act(self, act: Act, received: Sequence[Message]) -> Generator[str, Execution, None]:
+        self._misses = 0
+        if self._request.protocol == "text":
+            self._messages.append(turn("assistant", act.said))
+            output, facts = yield from self._run(act.codes[0])
+            self._tell(turn("user", f"{wording.OBSERVATION}\n{output}"), facts)
+            return
+        calls = [self._call(index, code, received) for index, code in enumerate(act.codes)]
+        self._messages.append(turn("assistant", act.said) | {"tool_calls": calls})
+        for call, code in zip(calls, act.codes, strict=True):
+            output, facts = yield from self._run(code)
+            self._tell(turn("tool", output) | {"tool_call_id": call["id"]}, facts)
+
+    def _call(self, index: int, code: str, received: Sequence[Message]) -> Message:
+        """An endpoint takes arguments as JSON text, a chat template as an object. Mistral's ids have 9."""
+        arguments = json.dumps({"code": code}) if self._model.sends_messages else {"code": code}
+        given = received[index] if received else {}
+        return given | {
+            "id": given.get("id") or f"call{self._steps + index:05}",
+            "type": "function",
+            "function": {"name": moves.TOOL, "arguments": arguments},
+        }
+
+    def _run(self, code: str) -> Generator[str, Execution, tuple[str, Message]]:
+        if self._steps >= self._request.max_steps:
+            return wording.NO_MORE_STEPS, {"code": code, "status": "not_run"}
+        self._steps += 1
+        ending, output = yield code
+        if ending == "fault":
+            raise InvalidRow("sandbox_failed", output)
+        last = f"\n\n{wording.NO_MORE_STEPS}" if self._steps == self._request.max_steps else ""
+        return (output.rstrip() or wording.NO_OUTPUT) + last, {"code": code, "status": ending}
+
+    def _remind(self, reply: replies.Reply) -> None:
+        self._misses += 1
+        if self._misses <= RETRIES:
+            # Some servers refuse an empty turn.
+            self._messages.append(turn("assistant", reply.answer or "..."))
+            reminder = wording.REMINDERS[self._request.protocol]
+            self._tell(turn("user", f"{wording.CUT_OFF} {reminder}" if reply.is_cut_off else reminder), {})
+
+    def _tell(self, message: Message, facts: Message) -> None:
+        self._messages.append(message)
+        self._trajectory.append(message | facts)
+
+    def _ended(
+        self, ending: EpisodeEnding, finish: Literal["stop", "length", "refusal"], answer: str = ""
+    ) -> Episode:
+        return Episode(
+            answer,
+            finish,
+            prompt_tokens=sum(each.prompt_tokens for each in self._turns),
+            output_tokens=sum(each.output_tokens for each in self._turns),
+            ending=ending,
+            trajectory=self._trajectory,
+        )

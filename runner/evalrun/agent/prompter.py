@@ -1,0 +1,106 @@
+"""From a row to its episodes. The table is pinned by a copy beside the plan, named for its content."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+
+from evalrun.agent import episode, moves, wording
+from evalrun.errors import InvalidInput, InvalidRow
+from evalrun.hashing import digest
+from evalrun.models.pinning import PinnedModel
+from evalrun.prompts import asks
+from evalrun.prompts.conversation import turn
+from evalrun.prompts.prompter import Prompter
+from evalrun.requests import EpisodeRequest, Request
+from evalrun.rows.examples import Examples
+from evalrun.rows.row import Row
+from evalrun.sandbox.watch import MAX_FOLDER_BYTES
+from evalrun.storage import Storage, uris
+from evalrun_api.agent import Agent
+from evalrun_api.evaluator import Evaluator
+
+MAX_TABLE_BYTES = MAX_FOLDER_BYTES // 2
+
+
+def table_file(content_hash: str) -> str:
+    return f"{content_hash}.table"
+
+
+class Tables:
+    def __init__(self, storage: Storage, evaluator: Evaluator, plan_folder: Path) -> None:
+        self._storage, self._plan_folder = storage, plan_folder
+        self._folder = evaluator.dataset.files or uris.parent(evaluator.dataset.uri)
+        self.hashes: dict[str, str] = {}
+
+    def pin(self, name: str) -> str:
+        if name not in self.hashes:
+            content = self._read(name)
+            self.hashes[name] = hashlib.sha256(content).hexdigest()
+            (self._plan_folder / table_file(self.hashes[name])).write_bytes(content)
+        return self.hashes[name]
+
+    def _read(self, name: str) -> bytes:
+        path, uri = PurePosixPath(name), uris.join(self._folder, name)
+        if path.is_absolute() or ".." in path.parts or uris.scheme(name) or not name.isprintable():
+            raise InvalidRow("invalid_file", f"file must be a name within dataset.files, not {name!r:.80}")
+        if not self._storage.exists(uri):
+            advice = "name the tables' folder in dataset.files"
+            raise InvalidRow("table_not_found", f"there is no table {uris.shown(uri)}; {advice}")
+        with self._storage.local_copy(uri) as copy:
+            if copy.stat().st_size > MAX_TABLE_BYTES:
+                raise InvalidRow("table_too_large", f"{name} is larger than {MAX_TABLE_BYTES >> 20} MiB")
+            return copy.read_bytes()
+
+
+class EpisodePrompter(Prompter):
+    def __init__(self, evaluator: Evaluator, model: PinnedModel, examples: Examples, tables: Tables) -> None:
+        super().__init__(evaluator, model, examples, asks.GENERATE)
+        self._agent, self._tables = evaluator.agent or Agent(), tables
+        self._template_hash = digest(model.template.model_dump()) if model.template else ""
+        if evaluator.code_execution.device == "remote":
+            message = "codeExecution.device remote keeps no state between steps. Use sandbox for an agent."
+            raise InvalidInput(message, "InvalidSpec")
+        # A model that could not be pinned has no key, and is reported for that.
+        if self._agent.protocol == "tools" and model.key and not _knows_tools(model):
+            raise InvalidInput(
+                "agent.protocol is tools, but the model has no chat template that shows it tools. "
+                "Set agent.protocol to text, or name such a template in model.chatTemplateUri.",
+                "InvalidSpec",
+            )
+
+    def requests(self, row: Row) -> list[Request]:
+        samples = [self._episode(row, sample) for sample in range(self._generation.samples)]
+        assert isinstance(samples[0].prompt, list)
+        episode.next_turn(samples[0], self._model, samples[0].prompt)  # the chat template may refuse it
+        return [*samples]
+
+    def _episode(self, row: Row, sample: int) -> EpisodeRequest:
+        *earlier, task = self._messages(row)
+        settings, limits, protocol = self._generation, self._evaluator.code_execution, self._agent.protocol
+        return EpisodeRequest(
+            prompt=[*earlier, turn("user", f"{wording.INSTRUCTIONS[protocol]}\n\n{task['content']}")],
+            max_tokens=settings.max_tokens,
+            temperature=float(settings.temperature),
+            top_p=float(settings.top_p),
+            stop=(*([f"\n{wording.OBSERVATION}"] if protocol == "text" else []), *settings.stop),
+            seed=settings.seed,
+            sample=sample,
+            templated=self._model.template is not None,
+            revision=wording.REVISION,
+            chat_template=self._template_hash,
+            protocol=protocol,
+            max_steps=self._agent.max_steps,
+            file=row.keys["file"],
+            table=self._tables.pin(row.keys["file"]),
+            step_seconds=float(limits.timeout_seconds),
+            memory_mb=limits.memory_mb,
+            confined=limits.device != "unconfined",
+        )
+
+
+def _knows_tools(model: PinnedModel) -> bool:
+    if model.sends_messages or not model.template:
+        return model.sends_messages
+    try:
+        return moves.TOOL in model.template.render([turn("user", "Hello.")], wording.TOOLS)
+    except InvalidRow:
+        return False

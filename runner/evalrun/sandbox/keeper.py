@@ -1,0 +1,118 @@
+"""The trusted process of a session. It owns one interpreter, and replaces it when it is stopped or dies."""
+
+import os
+import select
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
+
+from evalrun.sandbox import child, interpreter, protocol, watch, zygote
+from evalrun.sandbox.protocol import Execution, Limits
+from evalrun.sandbox.watch import Breach, Output, Watch
+
+# The watch limits each step. The kernel's limit, which is for the process's whole life, only backs it up.
+_STEPS_IN_A_LIFE = 200
+_MOST_READS_OF_A_FULL_PIPE = 16
+
+
+def serve(client: IO[bytes], parent_folder: str, walls: child.Walls | None) -> None:
+    """Raises EOFError once the client is gone."""
+    files, *given = protocol.receive(client)
+    limits = Limits(*given)
+    while True:
+        with zygote.scratch(parent_folder) as folder:
+            _furnish(folder, files)
+            with _started(limits, folder, walls) as process:
+                while process.is_alive:
+                    [code] = protocol.receive(client)
+                    protocol.send(client, tuple(process.run(code, client.fileno())))
+
+
+def _furnish(folder: str, files: dict[str, str]) -> None:
+    for name, source in files.items():
+        os.makedirs(os.path.dirname(target := os.path.join(folder, name)), exist_ok=True)
+        shutil.copyfile(source, target)
+
+
+@contextmanager
+def _started(limits: Limits, folder: str, walls: child.Walls | None) -> Iterator["_Process"]:
+    (output_in, output_out), (report_in, report_out), (code_in, code_out) = os.pipe(), os.pipe(), os.pipe()
+    lifelong = Limits(limits.seconds * _STEPS_IN_A_LIFE, limits.memory_mb + _own_size_mb())
+    if (pid := os.fork()) == 0:
+        interpreter.main(lifelong, folder, walls, child.Pipes(output_out, report_out, code_in))
+    for descriptor in (output_out, report_out, code_in):
+        os.close(descriptor)
+    process = _Process(pid, limits, folder, child.Pipes(output_in, report_in, code_out))
+    with ExitStack() as cleanup:
+        for descriptor in (output_in, report_in, code_out):
+            cleanup.callback(os.close, descriptor)
+        cleanup.callback(process.end)
+        if (report := os.read(report_in, 65536)) != child.CONFINED:
+            raise OSError(report.decode(errors="replace") or "the interpreter never started")
+        yield process
+
+
+def _own_size_mb() -> int:
+    """The loaded libraries, which do not count against the limit."""
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[0]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+
+class _Process:
+    def __init__(self, pid: int, limits: Limits, folder: str, pipes: child.Pipes) -> None:
+        self._pid, self._limits, self._folder, self._pipes = pid, limits, folder, pipes
+        self.is_alive = True
+
+    def run(self, code: str, client: int) -> Execution:
+        output = Output(self._pipes.output)
+        step = _StepWatch(self._pid, self._limits, self._folder, output, self._pipes.report)
+        os.kill(self._pid, signal.SIGCONT)
+        with suppress(BrokenPipeError), open(self._pipes.token, "wb", closefd=False) as pipe:
+            protocol.send(pipe, (code,))
+        breach = step.until_exit(client)
+        # Threads that the step left behind must not run unwatched.
+        os.kill(self._pid, signal.SIGSTOP)
+        for _ in range(_MOST_READS_OF_A_FULL_PIPE):
+            if _is_readable(output.pipe):
+                output.read()
+        report = os.read(self._pipes.report, 1) if _is_readable(self._pipes.report) else b""
+        breach = breach or step.overuse(watch.cpu_seconds(self._pid))
+        if report and not breach:
+            return Execution("completed" if report == interpreter.COMPLETED else "failed", output.text())
+        signalled = self.end()
+        ending, why = breach or signalled or ("failed", "it ended the interpreter")
+        lost = "A new interpreter has started: variables, imports and written files are gone."
+        text = why if ending == "fault" else f"{output.text()}\nThe code was stopped: {why}. {lost}"
+        return Execution(ending, text.lstrip())
+
+    def end(self) -> Breach | None:
+        if not self.is_alive:
+            return None
+        self.is_alive = False
+        os.kill(self._pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(self._pid, signal.SIGKILL)
+        return zygote.signalled(os.waitpid(self._pid, 0)[1])
+
+
+class _StepWatch(Watch):
+    """A step ends with its report, and has its own time."""
+
+    def __init__(self, pid: int, limits: Limits, folder: str, output: Output, report: int) -> None:
+        super().__init__(pid, limits, folder, output)
+        self._report = report
+        self._earlier_seconds = watch.cpu_seconds(pid)
+
+    def overuse(self, cpu_seconds: float) -> Breach | None:
+        return super().overuse(cpu_seconds - self._earlier_seconds)
+
+    def _exited(self) -> bool:
+        reports = select.poll()
+        reports.register(self._report, select.POLLIN)
+        return any(events & select.POLLIN for _, events in reports.poll(0)) or super()._exited()
+
+
+def _is_readable(pipe: int) -> bool:
+    return bool(select.select([pipe], [], [], 0)[0])

@@ -1,0 +1,98 @@
+"""The trusted side of sessions: sandboxed interpreters that keep their state between steps."""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+from evalrun.sandbox import client, protocol
+from evalrun.sandbox.protocol import Execution, Limits
+
+_START = (
+    "import sys; sys.path.insert(0, sys.argv[1]); from evalrun.sandbox import nursery; del sys.path[0];"
+    "nursery.main(sys.argv[2], sys.argv[3] == 'True', sys.argv[4:])"
+)
+
+
+class Session:
+    """For one thread at a time; `interrupt` may come from any."""
+
+    def __init__(self, connection: socket.socket, files: Mapping[str, Path], limits: Limits) -> None:
+        connection.settimeout(limits.wall_seconds + client.GRACE_SECONDS)
+        self._connection = connection
+        self._stream = cast(IO[bytes], connection.makefile("rwb"))
+        self._unsent = [({name: str(path) for name, path in files.items()}, *limits)]
+
+    def run(self, code: str) -> Execution:
+        """After a fault the session is of no more use."""
+        messages, self._unsent = [*self._unsent, (code,)], []
+        try:
+            for message in messages:
+                protocol.send(self._stream, message)
+            return Execution(*protocol.receive(self._stream))
+        except (EOFError, OSError) as error:
+            return Execution("fault", f"the sandbox stopped answering ({type(error).__name__}: {error})")
+
+    def interrupt(self) -> None:
+        """Ends the interpreter, and makes a waiting `run` return."""
+        with suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.interrupt()
+        with suppress(OSError):
+            self._stream.close()
+        self._connection.close()
+
+
+class Sessions:
+    """`modules` are loaded once for all sessions, while the caller goes on."""
+
+    def __init__(
+        self,
+        confined: bool = True,
+        modules: Sequence[str] = (),
+        interpreter: Sequence[str] = (sys.executable,),
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="evalrun-sessions-", ignore_cleanup_errors=True)
+        arguments = [str(Path(__file__).parents[2]), self._folder.name, str(confined), *modules]
+        self._command = [*interpreter, "-s", "-P", "-c", _START, *arguments]
+        self._lock = threading.Lock()
+        self._start()
+
+    def open(self, files: Mapping[str, Path], limits: Limits) -> Session:
+        """The session's folder starts with a copy of each file, under its name. `limits` hold for a step."""
+        ours, theirs = socket.socketpair()
+        with self._lock, theirs, suppress(OSError):  # the session's first step reports it
+            if self._nursery.poll() is not None:
+                self._control.close()
+                self._start()
+            socket.send_fds(self._control, [b"\0"], [theirs.fileno()])
+        return Session(ours, files, limits)
+
+    def close(self) -> None:
+        self._control.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._nursery.wait(client.CLOSING_SECONDS)
+        self._nursery.kill()
+        self._nursery.wait()
+        self._folder.cleanup()
+
+    def _start(self) -> None:
+        self._control, theirs = socket.socketpair()
+        self._control.settimeout(client.GRACE_SECONDS)
+        with theirs:
+            self._nursery = subprocess.Popen(
+                self._command,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=client.environment() | {"HOME": self._folder.name},
+                cwd="/",
+                start_new_session=True,
+            )
