@@ -55,6 +55,16 @@ class Progress(Record):
     total: int
 
 
+class Waiting(Record):
+    """From any stage: what it waits for. Status shows it until a later Progress, or an empty message.
+
+    Print it again at least every 10 s while it holds: the operator reads only the log's last lines.
+    """
+
+    kind: Literal["waiting"] = "waiting"
+    message: str
+
+
 class Score(Record):
     """One metric of one evaluator."""
 
@@ -131,7 +141,7 @@ class Failed(Record):
     message: str
 
 
-Report = Planned | Progress | Digest | Failed | Scanned
+Report = Planned | Progress | Waiting | Digest | Failed | Scanned
 _REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
 
 
