@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from evalrun_api.agent import Agent
 from evalrun_api.arena import Arena
 from evalrun_api.base import Name, Rule, Section, Text, Uri
 from evalrun_api.code_execution import CodeExecution
@@ -18,6 +19,7 @@ EvalTypeName = Literal[
     "key3_q_a_rejected",
     "freeform",
     "code",
+    "data_analysis",
     "arena",
 ]
 Label = Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
@@ -40,6 +42,12 @@ class Dataset(Section):
     """A file, a prefix or a glob: s3://, hf://, https:// or a path."""
     keys: dict[str, Name | list[Name]] = Field(default={}, max_length=32)
     """Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list."""
+    labels: Uri | None = None
+    """A second file, whose columns are added to the rows with the same id."""
+    predictions: Uri | None = None
+    """A file of recorded replies, joined by id in the same way. keys.prediction names its column."""
+    files: Uri | None = None
+    """The folder of the tables that data_analysis rows name. Default: the folder of uri."""
     limit: int | None = Field(default=None, ge=1)
     """Use only the first rows."""
     sample: Sample | None = None
@@ -136,6 +144,8 @@ class Evaluator(Section):
     """What rubric_judge grades by, for rows without a rubric of their own."""
     code_execution: CodeExecution = Field(default_factory=CodeExecution)
     """Where and within what limits model-written code runs."""
+    agent: Agent | None = None
+    """How a model works on a table, for data_analysis."""
     arena: Arena | None = None
     """Who meets whom in an arena, and how ratings are shown."""
     group_by: Name | None = None
@@ -159,6 +169,11 @@ class Evaluator(Section):
             "classes works only with evalType key3_q_choices_a or key3_q_choices_as",
             "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')",
             lambda e: e.classes is None or e.eval_type.startswith("key3_q_choices_a"),
+        ),
+        Rule(
+            "agent works only with evalType data_analysis",
+            "!has(self.agent) || self.evalType == 'data_analysis'",
+            lambda e: e.agent is None or e.eval_type == "data_analysis",
         ),
         Rule(
             "arena works only with evalType arena",
@@ -185,3 +200,7 @@ class Evaluator(Section):
         """Whether a column holds the model's output, so that no model is called."""
         is_rating = self.eval_type == "arena" and not self.arena_settings.collect
         return is_rating or "prediction" in self.dataset.keys
+
+    @property
+    def runs_episodes(self) -> bool:
+        return self.eval_type == "data_analysis" and not self.is_recorded

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
+from evalrun_api import fleet_arena
 from evalrun_api.base import Name, Rule, Section, Uri
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.fleet_intervals import Pattern, Time
@@ -53,7 +54,7 @@ class Checkpoints(Section):
     uri: Uri
     """The s3:// prefix or folder that holds them."""
     pattern: Name = "ep{epoch}-ba{batch}"
-    """A checkpoint's path below uri, with {step} or {batch}, {epoch}, {token}, {sample}, {iteration} and *."""
+    """Its path below uri, with {step} or {batch}, {epoch}, {token}, {sample}, {iteration} and *."""
     eval_interval: Interval | None = None
     """Composer's interval, such as 1ep, 500ba, 3e9tok or 0.25dur; 0 is never. Default: every checkpoint."""
     max_duration: Interval | None = None
@@ -119,6 +120,7 @@ class EvalFleetSpec(Section):
     def _check_across_parts(self) -> Self:
         self._check_models()
         self._check_intervals()
+        fleet_arena.check(self.template, [model.shown_name for model in self.models], bool(self.checkpoints))
         self.next_tick(datetime.now(UTC))
         return self
 

@@ -44,7 +44,7 @@ def collecting(spec: EvalRunSpec) -> EvalRunSpec:
     )
 
 
-def rating(spec: EvalRunSpec, results: Mapping[str, str], rerun: str) -> EvalRunSpec:
+def rating(spec: EvalRunSpec, results: Mapping[str, str]) -> EvalRunSpec:
     """`results` gives each model's summary."""
     arenas = labels(spec)
     entrants = [Entrant(model=model, uri=uri) for model, uri in sorted(results.items())]
@@ -53,7 +53,6 @@ def rating(spec: EvalRunSpec, results: Mapping[str, str], rerun: str) -> EvalRun
             "model": None,
             "evaluators": [_rated(each, entrants) for each in spec.evaluators if each.label in arenas],
             "gates": [gate for gate in spec.gates if gate.evaluator in arenas],
-            "rerun": rerun,
         }
     )
 

@@ -19,7 +19,7 @@ def rank(evaluators: Sequence[Evaluator], runs: Sequence[tuple[Place, Sequence[S
     """A perplexity and an accuracy have no mean, so lower-is-better metrics count only if all are such."""
     firsts = [(place, {s.evaluator: s for s in reversed(scores)}) for place, scores in runs]
     lower = {label for _, first in firsts for label, score in first.items() if score.lower_is_better}
-    weighted = {each.label: each.weight for each in evaluators if each.weight}
+    weighted = {each.label: each.weight for each in evaluators if each.weight and each.eval_type != "arena"}
     higher = {label: weight for label, weight in weighted.items() if label not in lower}
     weights, sign = (higher, -1) if higher else (weighted, 1)
     scored = [(place, _overall(first, weights)) for place, first in firsts]

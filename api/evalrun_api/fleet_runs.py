@@ -2,10 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from evalrun_api import fleet_arena
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.execution import execution_id
 from evalrun_api.fleet import EvalFleet
@@ -41,6 +42,13 @@ class Expansion:
         checkpoints = [self._of_checkpoint(each, arrived[:index]) for index, each in enumerate(arrived)]
         return [*self._models.values(), *checkpoints]
 
+    def rating(self, results: Mapping[str, str]) -> Member | None:
+        """The run that rates an arena, once the models' runs have ended. `results` is by run."""
+        entrants = {model: results[run.name] for model, run in self._models.items() if run.name in results}
+        if not fleet_arena.labels(self._shared) or len(entrants) < 2:
+            return None
+        return Member(_name(self.fleet.metadata.name, "ratings"), fleet_arena.rating(self._shared, entrants))
+
     def checkpoint_run(self, step: int) -> str:
         return _name(self.fleet.metadata.name, f"step-{step}")
 
@@ -55,7 +63,7 @@ class Expansion:
 
     @cached_property
     def _models(self) -> dict[str, Member]:
-        """Baselines come first, and are compared only with those before them, so that none waits in a ring."""
+        """Baselines come first, and are compared only with those before them, so none waits in a ring."""
         spec = self.fleet.spec
         baselines = {gate.baseline.model for gate in spec.template.gates if gate.baseline}
         members: dict[str, Member] = {}
@@ -64,7 +72,7 @@ class Expansion:
             run = self._shared.model_copy(
                 update={"model": spec.completed(model), "gates": gates, "rerun": self._rerun(members)}
             )
-            members[model.shown_name] = Member(self._model_run(model), run)
+            members[model.shown_name] = Member(self._model_run(model), fleet_arena.collecting(run))
         return members
 
     def _rerun(self, earlier: dict[str, Member]) -> str:

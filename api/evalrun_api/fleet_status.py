@@ -6,6 +6,7 @@ from pydantic import Field
 
 from evalrun_api.base import GROUP, Record
 from evalrun_api.fleet_scan import CheckpointsStatus
+from evalrun_api.reports import Rating
 from evalrun_api.status import Condition, ConditionType
 
 FLEET_LABEL = f"{GROUP}/fleet"
@@ -68,6 +69,8 @@ class EvalFleetStatus(Record):
     """The runs with results, best first."""
     ranked_by: list[str] = Field(default=[])
     """Labels of the evaluators in the overall score."""
+    ratings: list[Rating] = Field(default=[])
+    """The ratings of each arena, best first."""
     last_schedule_time: str | None = None
     """The latest time of the schedule that was acted on."""
     checkpoints: CheckpointsStatus | None = None

@@ -489,6 +489,7 @@ spec:
                       - key3_q_a_rejected
                       - freeform
                       - code
+                      - data_analysis
                       - arena
                       type: string
                     metrics:
@@ -513,6 +514,21 @@ spec:
                           description: Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list.
                           maxProperties: 32
                           type: object
+                        labels:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: A second file, whose columns are added to the rows with the same id.
+                        predictions:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: A file of recorded replies, joined by id in the same way. keys.prediction names its column.
+                        files:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: 'The folder of the tables that data_analysis rows name. Default: the folder of uri.'
                         limit:
                           minimum: 1
                           type: integer
@@ -717,6 +733,27 @@ spec:
                           minimum: 64
                           type: integer
                       type: object
+                    agent:
+                      description: How a model works on a table, for data_analysis.
+                      properties:
+                        protocol:
+                          default: text
+                          description: 'How the model asks for code to be run: in marked text, or by native tool calls.'
+                          enum:
+                          - text
+                          - tools
+                          type: string
+                        maxSteps:
+                          default: 10
+                          description: Pieces of code that an episode may run.
+                          maximum: 100
+                          minimum: 1
+                          type: integer
+                        reformat:
+                          default: false
+                          description: Have the judge put each final answer into the form @name[value] before it is scored.
+                          type: boolean
+                      type: object
                     arena:
                       description: Who meets whom in an arena, and how ratings are shown.
                       properties:
@@ -727,7 +764,7 @@ spec:
                           description: 'A model that is rated 1000. Default: the mean is 1000.'
                         maxBattles:
                           default: 10000
-                          description: Most battles to judge, at two verdicts each. Beyond it they are sampled, evenly over pairs of models.
+                          description: Most battles to judge, at two verdicts each. More are sampled, evenly over pairs of models.
                           minimum: 1
                           type: integer
                         seed:
@@ -834,6 +871,8 @@ spec:
                     rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
                   - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
                     rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                  - message: agent works only with evalType data_analysis
+                    rule: "!has(self.agent) || self.evalType == 'data_analysis'"
                   - message: arena works only with evalType arena
                     rule: "!has(self.arena) || self.evalType == 'arena'"
                   - message: an arena has the one metric elo, one sample for each row, and no groupBy
@@ -2131,6 +2170,7 @@ spec:
                           - key3_q_a_rejected
                           - freeform
                           - code
+                          - data_analysis
                           - arena
                           type: string
                         metrics:
@@ -2155,6 +2195,21 @@ spec:
                               description: Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list.
                               maxProperties: 32
                               type: object
+                            labels:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              description: A second file, whose columns are added to the rows with the same id.
+                            predictions:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              description: A file of recorded replies, joined by id in the same way. keys.prediction names its column.
+                            files:
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                              description: 'The folder of the tables that data_analysis rows name. Default: the folder of uri.'
                             limit:
                               minimum: 1
                               type: integer
@@ -2359,6 +2414,27 @@ spec:
                               minimum: 64
                               type: integer
                           type: object
+                        agent:
+                          description: How a model works on a table, for data_analysis.
+                          properties:
+                            protocol:
+                              default: text
+                              description: 'How the model asks for code to be run: in marked text, or by native tool calls.'
+                              enum:
+                              - text
+                              - tools
+                              type: string
+                            maxSteps:
+                              default: 10
+                              description: Pieces of code that an episode may run.
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            reformat:
+                              default: false
+                              description: Have the judge put each final answer into the form @name[value] before it is scored.
+                              type: boolean
+                          type: object
                         arena:
                           description: Who meets whom in an arena, and how ratings are shown.
                           properties:
@@ -2369,7 +2445,7 @@ spec:
                               description: 'A model that is rated 1000. Default: the mean is 1000.'
                             maxBattles:
                               default: 10000
-                              description: Most battles to judge, at two verdicts each. Beyond it they are sampled, evenly over pairs of models.
+                              description: Most battles to judge, at two verdicts each. More are sampled, evenly over pairs of models.
                               minimum: 1
                               type: integer
                             seed:
@@ -2479,6 +2555,8 @@ spec:
                         rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
                       - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
                         rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                      - message: agent works only with evalType data_analysis
+                        rule: "!has(self.agent) || self.evalType == 'data_analysis'"
                       - message: arena works only with evalType arena
                         rule: "!has(self.arena) || self.evalType == 'arena'"
                       - message: an arena has the one metric elo, one sample for each row, and no groupBy
@@ -3153,7 +3231,7 @@ spec:
                     type: string
                   pattern:
                     default: ep{epoch}-ba{batch}
-                    description: A checkpoint's path below uri, with {step} or {batch}, {epoch}, {token}, {sample}, {iteration} and *.
+                    description: Its path below uri, with {step} or {batch}, {epoch}, {token}, {sample}, {iteration} and *.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -3349,6 +3427,34 @@ spec:
                 items:
                   type: string
                 type: array
+              ratings:
+                description: The ratings of each arena, best first.
+                items:
+                  description: One model's place in an arena.
+                  properties:
+                    evaluator:
+                      description: Label of the evaluator.
+                      type: string
+                    model:
+                      description: Name of the model.
+                      type: string
+                    value:
+                      type: number
+                      description: Its Elo rating; absent when it fought no battle.
+                    low:
+                      type: number
+                      description: Lower bound of the 95% interval.
+                    high:
+                      type: number
+                      description: Upper bound of the 95% interval.
+                    group:
+                      type: integer
+                      description: Set when some models never met, even through others. Ratings compare only within a group.
+                  required:
+                  - evaluator
+                  - model
+                  type: object
+                type: array
               lastScheduleTime:
                 type: string
                 description: The latest time of the schedule that was acted on.
@@ -3375,6 +3481,11 @@ spec:
                         step:
                           description: 'Its place in the training: batches, or else the finest unit in its name.'
                           type: integer
+                        counts:
+                          additionalProperties:
+                            type: integer
+                          description: The numbers in its name, by unit.
+                          type: object
                         path:
                           description: Its folder, below checkpoints.uri.
                           type: string

@@ -72,7 +72,7 @@ def _container(
     storage = spec.storage.secret_ref
     return {
         "name": CONTAINER,
-        "image": settings.image or _image(stage, plan, resources, runner.images),
+        "image": settings.image or _image(spec, stage, plan, resources, runner.images),
         "imagePullPolicy": runner.image_pull_policy,
         "command": reports.stage_command(stage, manifest, execution_id, shard_count(spec, stage)),
         "env": _environment(spec, stage),
@@ -83,14 +83,17 @@ def _container(
     }
 
 
-def _image(stage: StageName, plan: PlanStatus | None, resources: Resources, images: Images) -> str:
+def _image(
+    spec: EvalRunSpec, stage: StageName, plan: PlanStatus | None, resources: Resources, images: Images
+) -> str:
     engines = {"infer": plan.engine, "judge": plan.judge_engine} if plan else {}
     match engines.get(stage):
         case "vllm":
             return images.vllm
         case "torch":
             return images.vllm if resources.gpus else images.cpu
-    return images.slim
+    # The slim image lacks the libraries that an agent's code uses.
+    return images.cpu if stage == "infer" and any(e.runs_episodes for e in spec.evaluators) else images.slim
 
 
 def _environment(spec: EvalRunSpec, stage: StageName) -> list[Json]:

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalrun import extras
 from evalrun.errors import InvalidInput
-from evalrun.python import require
 from evalrun.results import reading
 from evalrun.storage import Storage, uris
 from evalrun_api.status import EvalRunStatus
@@ -34,7 +34,7 @@ _COLUMNS = [
 
 def scores(*sources: Source) -> "DataFrame":
     """One row for each result, evaluator and metric. A figure that does not exist is NaN."""
-    require("pandas")
+    extras.require("python", ("pandas",), "A DataFrame")
     from pandas import DataFrame
 
     storage = Storage()
@@ -44,7 +44,7 @@ def scores(*sources: Source) -> "DataFrame":
 
 def samples(source: Source, evaluator: str | None = None) -> "DataFrame":
     """One evaluator's samples.jsonl, in the order of its input. With one evaluator, its label is optional."""
-    require("pandas")
+    extras.require("python", ("pandas",), "A DataFrame")
     from pandas import DataFrame
 
     storage = Storage()

@@ -16,7 +16,7 @@ from evalrun_api.fleet import EvalFleet
 from evalrun_api.spec import EvalRun
 
 _KINDS: dict[str, type[EvalRun | EvalFleet]] = {"EvalRun": EvalRun, "EvalFleet": EvalFleet}
-_URI_FIELDS = {"uri", "chatTemplateUri"}
+_URI_FIELDS = {"uri", "chatTemplateUri", "labels", "predictions", "files"}
 _FREE_FORM = {"keys", "engineArgs", "chatTemplateArgs", "pod", "stages", "headers", "headersFromEnv"}
 
 

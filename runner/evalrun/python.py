@@ -1,12 +1,12 @@
 """The Python API: run a manifest here, or submit it to a cluster and wait. See also frames.py."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalrun import extras
 from evalrun import manifest as manifests
 from evalrun.errors import InvalidInput
 from evalrun_api.fleet import EvalFleet
@@ -64,7 +64,7 @@ def submit(
     step: int | None = None,
 ) -> Submission:
     """Applies the manifest to the cluster. `model` and `step` replace an EvalRun's model.name and step."""
-    require("kubernetes")
+    extras.require("python", ("kubernetes",), "evalrun.submit")
     from evalrun.fleet import cluster
 
     body = dict(manifest) if isinstance(manifest, Mapping) else manifests.document(Path(manifest))
@@ -76,13 +76,6 @@ def submit(
     address = cluster.Address(checked.kind, checked.metadata.namespace, checked.metadata.name)
     cluster.apply(address, body)
     return Submission(address)
-
-
-def require(package: str) -> None:
-    try:
-        importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        raise InvalidInput(f"This needs {package}: pip install 'evalrun[python]'.", "MissingExtra") from error
 
 
 def _given(**fields: object) -> dict[str, object]:

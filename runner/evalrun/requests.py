@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Message = dict[str, Any]
@@ -36,11 +36,30 @@ class GenerationRequest:
     seed: int = 0
     sample: int = 0
     templated: bool = False
+    tools: tuple[Message, ...] = ()
+    """For an endpoint. A chat template writes them into the prompt."""
 
     def stream_seed(self) -> int:
         """A seed of this request's own, so that a sample depends on neither its batch nor its shard."""
         identity = json.dumps([self.prompt, self.seed, self.sample], sort_keys=True)
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EpisodeRequest(GenerationRequest):
+    """A conversation in which the model runs code on a table. `prompt` holds its first messages."""
+
+    revision: int
+    chat_template: str
+    """A hash, since later turns are rendered while the episode runs."""
+    protocol: Literal["text", "tools"]
+    max_steps: int
+    file: str
+    table: str
+    """A hash of the table's content."""
+    step_seconds: float
+    memory_mb: int
+    confined: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +81,18 @@ class Generated:
     """Thinking that an endpoint returned in a field of its own."""
     prompt_tokens: int = 0
     output_tokens: int = 0
+    tool_calls: tuple[Message, ...] = ()
+
+
+EpisodeEnding = Literal["answered", "step_limit", "context_full", "malformed", "refused"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Episode(Generated):
+    """`text` is the final answer, and empty without one."""
+
+    ending: EpisodeEnding
+    trajectory: list[Message] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ BASE = [
     "classification",
     "code",
 ]
-CHAT = ["multiple-choice", "multi-select", "freeform", "judge"]
+CHAT = ["multiple-choice", "multi-select", "freeform", "judge", "data-analysis"]
 
 
 @pytest.fixture
@@ -96,4 +96,5 @@ def test_the_chat_models_examples_run(bench, examples):
         scores = values(bench.run(*evaluators, model=model, judge=served(judge)))
     assert scores["multiple-choice.science"]["ll_choice_acc"] >= 0.6
     assert scores["freeform.memory"]["keywords"] >= 0.5
+    assert scores["data-analysis.bakery"].keys() == {"abq", "pasq", "uasq"}
     assert len(judge.requests) == 7

@@ -49,6 +49,7 @@ BAD_SPECS = {
     "limit and sample": (dataset(limit=5, sample={"count": 5}), "limit or sample"),
     "a semantic judge for code": (evaluator(evalType="code", useSemanticJudge=True), "useSemanticJudge"),
     "classes without choices": (evaluator(classes=["a", "b"]), "classes"),
+    "an agent without a table": (evaluator(agent={"maxSteps": 3}), "evalType data_analysis"),
     "arena settings elsewhere": (evaluator(arena={"seed": 1}), "evalType arena"),
     "an arena in groups": (evaluator(evalType="arena", groupBy="topic"), "no groupBy"),
     "an arena with samples": (evaluator(evalType="arena", generation={"samples": 2}), "one sample"),

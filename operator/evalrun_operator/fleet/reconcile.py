@@ -53,8 +53,13 @@ def decide(fleet: Fleet, seen: Seen, runner: Runner, now: datetime) -> Decision:
     record = scan.record and history.trimmed(fleet, scan.record, seen.runs)
     tick = _tick(fleet, seen.runs, now)
     failed = {name for name, run in seen.runs.items() if run.ended == "Failed"}
-    members = Expansion(fleet.manifest, record, tick, failed).members()
+    expansion = Expansion(fleet.manifest, record, tick, failed)
+    members = expansion.members()
     assigned = turns.assign(fleet, members, seen.runs)
+    results = {run.key.name: uri for run in assigned.ended if (uri := run.status.results_uri)}
+    if not assigned.is_moving and (rating := expansion.rating(results)):
+        members.append(rating)
+        assigned = turns.assign(fleet, members, seen.runs)
     stands, board = (
         standing.of(fleet, assigned, record, seen.refusal or scan.held_by),
         standing.leaderboard(fleet, assigned),
@@ -63,6 +68,7 @@ def decide(fleet: Fleet, seen: Seen, runner: Runner, now: datetime) -> Decision:
         runs=standing.counts(assigned),
         leaderboard=board.places,
         ranked_by=board.ranked_by,
+        ratings=[rating for run in assigned.ended for rating in run.status.ratings],
         last_schedule_time=tick,
         checkpoints=record,
     )

@@ -124,7 +124,7 @@ class _Episode:
         if self._steps >= self._request.max_steps:
             return wording.NO_MORE_STEPS, {"code": code, "status": "not_run"}
         self._steps += 1
-        ending, output = yield code
+        ending, output, _ = yield code
         if ending == "fault":
             raise InvalidRow("sandbox_failed", output)
         last = f"\n\n{wording.NO_MORE_STEPS}" if self._steps == self._request.max_steps else ""

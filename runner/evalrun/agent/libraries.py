@@ -1,6 +1,7 @@
 """Imported only by the sandbox, before it forks, so that no episode waits for these libraries."""
 
 import importlib
+import itertools
 import os
 
 os.environ.update(
@@ -21,3 +22,15 @@ importlib.import_module("pandas").set_option("display.max_columns", 60, "display
 _fonts = importlib.import_module("matplotlib.font_manager").fontManager
 _bundled = importlib.import_module("matplotlib").get_data_path()
 _fonts.ttflist = [font for font in _fonts.ttflist if font.fname.startswith(_bundled)]
+
+_pyplot, _numbers = importlib.import_module("matplotlib.pyplot"), itertools.count(1)
+
+
+def _show(*_: object, **__: object) -> None:
+    """There is no screen, so a figure that is shown becomes a file."""
+    for figure in _pyplot.get_fignums():
+        _pyplot.figure(figure).savefig(f"figure-{next(_numbers):03}.png")
+    _pyplot.close("all")
+
+
+vars(_pyplot)["show"] = _show

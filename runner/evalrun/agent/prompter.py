@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path, PurePosixPath
+from urllib.parse import quote
 
 from evalrun.agent import episode, moves, wording
 from evalrun.errors import InvalidInput, InvalidRow
@@ -14,7 +15,7 @@ from evalrun.requests import EpisodeRequest, Request
 from evalrun.rows.examples import Examples
 from evalrun.rows.row import Row
 from evalrun.sandbox.watch import MAX_FOLDER_BYTES
-from evalrun.storage import Storage, uris
+from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.agent import Agent
 from evalrun_api.evaluator import Evaluator
 
@@ -39,16 +40,18 @@ class Tables:
         return self.hashes[name]
 
     def _read(self, name: str) -> bytes:
-        path, uri = PurePosixPath(name), uris.join(self._folder, name)
+        is_web = uris.scheme(self._folder) in ("http", "https")
+        path, uri = PurePosixPath(name), uris.join(self._folder, quote(name) if is_web else name)
         if path.is_absolute() or ".." in path.parts or uris.scheme(name) or not name.isprintable():
             raise InvalidRow("invalid_file", f"file must be a name within dataset.files, not {name!r:.80}")
-        if not self._storage.exists(uri):
+        try:
+            with self._storage.local_copy(uri) as copy:
+                if copy.stat().st_size > MAX_TABLE_BYTES:
+                    raise InvalidRow("table_too_large", f"{name} is larger than {MAX_TABLE_BYTES >> 20} MiB")
+                return copy.read_bytes()
+        except NotFound as error:
             advice = "name the tables' folder in dataset.files"
-            raise InvalidRow("table_not_found", f"there is no table {uris.shown(uri)}; {advice}")
-        with self._storage.local_copy(uri) as copy:
-            if copy.stat().st_size > MAX_TABLE_BYTES:
-                raise InvalidRow("table_too_large", f"{name} is larger than {MAX_TABLE_BYTES >> 20} MiB")
-            return copy.read_bytes()
+            raise InvalidRow("table_not_found", f"there is no table {uris.shown(uri)}; {advice}") from error
 
 
 class EpisodePrompter(Prompter):

@@ -4,12 +4,10 @@ import tempfile
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 
-from evalrun import cpus
+from evalrun import cpus, extras
 from evalrun.code import local
-from evalrun.errors import InvalidInput
 from evalrun.requests import EpisodeRequest
 from evalrun.sandbox.protocol import Execution, Limits
 from evalrun.sandbox.sessions import Session, Sessions
@@ -20,18 +18,12 @@ LIBRARIES = ("pandas", "numpy", "scipy", "sklearn", "statsmodels", "matplotlib")
 
 def devices(spec: EvalRunSpec) -> set[bool]:
     """For the evaluators that run episodes, whether their code is confined."""
-    agents = (each for each in spec.evaluators if each.eval_type == "data_analysis" and not each.is_recorded)
-    return {each.code_execution.device != "unconfined" for each in agents}
+    return {each.code_execution.device != "unconfined" for each in spec.evaluators if each.runs_episodes}
 
 
 def check(confinements: Collection[bool]) -> None:
     """Raises an EvalrunError where episodes cannot run on this machine."""
-    if absent := [name for name in LIBRARIES if find_spec(name) is None]:
-        raise InvalidInput(
-            f"The agent of data_analysis needs {', '.join(absent)}. Run `pip install 'evalrun[analysis]'`, "
-            "or use a runner image that has it for the infer stage: cpu or vllm.",
-            "AnalysisNotInstalled",
-        )
+    extras.require("analysis", LIBRARIES, "The agent of data_analysis")
     for confined in confinements:
         local.check(confined, Limits(10, 1024))
 

@@ -46,9 +46,10 @@ def _scores(summary: Summary) -> Table:
 
     for label, result in summary.evaluators.items():
         add(label, result.metrics, result.valid)
-        if result.groups and result.macro:
+        if result.macro:
             add("  macro average", result.macro, "")
-            for name, group in result.groups.items() if len(result.groups) <= _MOST_GROUPS_SHOWN else ():
+        if result.groups and len(result.groups) <= _MOST_GROUPS_SHOWN:
+            for name, group in result.groups.items():
                 add(f"  {name}", group.metrics, group.valid)
     return table
 

@@ -31,7 +31,7 @@ def run(sandbox: Sandbox, problem: Problem, program: str, limits: Limits) -> Cod
         "cases": checks.case_calls(problem.entry_point, problem.cases),
     }
     steps = [checks.compiled(source, name) for name, source in sources.items() if source]
-    ending, output = sandbox.run([program, *steps], limits)
+    ending, output, _ = sandbox.run([program, *steps], limits)
     if ending == "fault":
         raise InvalidRow("sandbox_failed", output)
     return CodeResult("passed" if ending == "completed" else ending, program, output)

@@ -2,10 +2,9 @@
 
 import gc
 from importlib import import_module
-from importlib.util import find_spec
 
+from evalrun import extras
 from evalrun.engines.base import Engine, EngineConfig
-from evalrun.errors import InvalidInput
 from evalrun_api.model import EngineName
 
 _ENGINES: dict[EngineName, tuple[str, str, tuple[str, ...]]] = {
@@ -17,12 +16,7 @@ _ENGINES: dict[EngineName, tuple[str, str, tuple[str, ...]]] = {
 
 def start(name: EngineName, config: EngineConfig) -> Engine:
     module, class_name, packages = _ENGINES[name]
-    if absent := [package for package in packages if find_spec(package) is None]:
-        raise InvalidInput(
-            f"The {name} engine needs {' and '.join(absent)}. Run `pip install 'evalrun[{name}]'`, "
-            "or use a runner image that has it.",
-            "EngineNotInstalled",
-        )
+    extras.require(name, packages, f"The {name} engine", "EngineNotInstalled")
     # These imports make a million lasting objects, which the collector would walk again and again.
     gc.disable()
     try:

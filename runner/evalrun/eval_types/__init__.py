@@ -3,6 +3,7 @@
 from evalrun.eval_types.arena import ARENA
 from evalrun.eval_types.choices import MULTI_CHOICE, SINGLE_CHOICE
 from evalrun.eval_types.code import CODE
+from evalrun.eval_types.data_analysis import DATA_ANALYSIS
 from evalrun.eval_types.freeform import FREEFORM
 from evalrun.eval_types.preference import PREFERENCE
 from evalrun.eval_types.qa import MULTI_ANSWER, QA
@@ -10,5 +11,16 @@ from evalrun.eval_types.text import TEXT_SCORE
 
 EVAL_TYPES = {
     each.name: each
-    for each in (TEXT_SCORE, QA, MULTI_ANSWER, SINGLE_CHOICE, MULTI_CHOICE, PREFERENCE, FREEFORM, CODE, ARENA)
+    for each in (
+        TEXT_SCORE,
+        QA,
+        MULTI_ANSWER,
+        SINGLE_CHOICE,
+        MULTI_CHOICE,
+        PREFERENCE,
+        FREEFORM,
+        CODE,
+        DATA_ANALYSIS,
+        ARENA,
+    )
 }

@@ -62,6 +62,10 @@ class EvalType:
     """Its own keys' values, checked. Raises InvalidRow."""
     default_metric: Callable[[Evaluator, Keys], str]
     """Given the keys of the first good row."""
+    further_metrics: tuple[str, ...] = ()
+    """Those that come with the default."""
+    breakdowns: Callable[[Cells], list[str]] | None = None
+    """The groups that a row counts in without being asked. They may overlap."""
     template: str = QUESTION_BLOCK + "Answer:"
     """The default prompt for a generated reply."""
     answer: Callable[[Keys], str] | None = None

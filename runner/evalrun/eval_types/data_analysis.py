@@ -49,8 +49,7 @@ def _read(cells: Cells) -> Keys:
     }
 
 
-def _groups(cells: Cells) -> list[str]:
-    """DABench's breakdowns."""
+def _breakdowns(cells: Cells) -> list[str]:
     concepts = list(dict.fromkeys(texts(cells.get("concepts"))))
     return [
         *(f"concept={concept}" for concept in concepts),
@@ -67,6 +66,5 @@ DATA_ANALYSIS = EvalType(
     default_metric=lambda evaluator, keys: "abq",
     further_metrics=("pasq", "uasq"),
     template=_TEMPLATE,
-    groups=_groups,
-    is_episodic=True,
+    breakdowns=_breakdowns,
 )

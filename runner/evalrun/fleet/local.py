@@ -46,8 +46,8 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun], Summary]) -> FleetSummary
     failures: dict[str, RunFailure] = {}
     if not (count := len(Expansion(fleet, record).members())):
         raise _nothing_to_run(fleet, record)
-    for index in range(count):
-        member = Expansion(fleet, record, failed=failures.keys()).members()[index]
+
+    def attempt(member: Member) -> None:
         try:
             if broken := next((name for name in member.spec.baseline_runs if name in failures), None):
                 raise EvalrunError(f"Its baseline {broken} failed.", "BaselineFailed")
@@ -57,7 +57,12 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun], Summary]) -> FleetSummary
             failures[member.name] = RunFailure(
                 reason=error.reason, message=error.message, is_invalid_input=is_invalid
             )
+
+    for index in range(count):
+        attempt(Expansion(fleet, record, failed=failures.keys()).members()[index])
     entrants = [(_place(name, each), publishing.digest(each).scores) for name, each in summaries.items()]
+    if rating := Expansion(fleet).rating({name: each.uri for name, each in summaries.items()}):
+        attempt(rating)
     board = fleet_leaderboard.rank(fleet.spec.template.evaluators, entrants)
     return FleetSummary(
         runs=summaries, failures=failures, leaderboard=board.places, ranked_by=board.ranked_by
@@ -94,5 +99,5 @@ def _nothing_to_run(fleet: EvalFleet, record: CheckpointsStatus | None) -> Inval
             f"No checkpoint can be evaluated. {record.waiting[0].message}", record.waiting[0].reason
         )
     watched = fleet.spec.checkpoints
-    message = f"No checkpoint is due in {watched.uri}. Check checkpoints.pattern ({watched.pattern}) and evalInterval."
-    return InvalidInput(message, "NoCheckpoint")
+    advice = f"Check checkpoints.pattern ({watched.pattern}) and evalInterval."
+    return InvalidInput(f"No checkpoint is due in {watched.uri}. {advice}", "NoCheckpoint")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from evalrun.errors import InvalidInput
 from evalrun.metrics import (
+    analysis,
     classification,
     custom,
     elo,
@@ -21,7 +22,18 @@ from evalrun.metrics import (
 from evalrun.metrics.base import Metric
 from evalrun_api.evaluator import Evaluator
 
-_MODULES = (perplexity, reference, likelihood, letters, classification, patterns, programs, judged, elo)
+_MODULES = (
+    perplexity,
+    reference,
+    likelihood,
+    letters,
+    classification,
+    patterns,
+    programs,
+    judged,
+    analysis,
+    elo,
+)
 BUILT_IN: dict[str, Metric] = {metric.name: metric for module in _MODULES for metric in module.METRICS}
 _PASS_AT = re.compile(r"pass@([1-9]\d{0,3})")
 
@@ -62,6 +74,8 @@ def _named(evaluator: Evaluator, name: str, siblings: Sequence[str]) -> Metric:
         near = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(name, known, n=1))
         message = f"{name} is no metric of {evaluator.eval_type}, which has {', '.join(known)}.{near}"
         raise InvalidInput(message, "UnknownMetric")
+    if metric.reformatted and evaluator.agent and evaluator.agent.reformat:
+        return metric.reformatted
     has_replies = evaluator.is_recorded or letters.LETTER_ACC.name in siblings
     return metric.on_replies if metric.on_replies and has_replies else metric
 

@@ -70,7 +70,9 @@ def _grade_reformatted(case: Case) -> Grade:
     return _graded(case.verdict.value, case.row.keys, reformatted=case.verdict.value)
 
 
-_AS_WRITTEN = Grader("answers", lambda case: _graded(case.answer, case.row.keys), lambda keys: _graded("", keys))
+_AS_WRITTEN = Grader(
+    "answers", lambda case: _graded(case.answer, case.row.keys), lambda keys: _graded("", keys)
+)
 _REFORMATTED = Grader("reformat", _grade_reformatted, _AS_WRITTEN.unanswered, judge_task=_reformatting)
 
 

@@ -8,7 +8,7 @@ from evalrun.eval_types.base import Keys
 from evalrun.prompts import asks
 from evalrun.prompts.asks import Ask
 from evalrun.replies import Reply
-from evalrun.requests import Likelihood
+from evalrun.requests import Episode, Likelihood
 from evalrun.rows.row import Row
 from evalrun.statistics.aggregates import MEAN, Aggregate
 from evalrun.verdicts import Inquiry, Oracle, Verdict
@@ -72,6 +72,8 @@ class Evidence:
     likelihoods: dict[str, list[Likelihood]] = field(default_factory=dict)
     """By the name of the ask."""
     replies: list[Reply] = field(default_factory=list)
+    episodes: list[Episode] = field(default_factory=list)
+    """What led to each reply, where that is an agent's."""
     verdicts: dict[str, list[Verdict | None]] = field(default_factory=dict)
     """By the name of the grader, one for each reply."""
     joint_grade: Grade | None = None
@@ -123,6 +125,8 @@ class Metric:
     """Raises InvalidRow for a row that it could not score, before any model is asked."""
     on_replies: "Metric | None" = None
     """The same metric read from generated text, where likelihoods are not to be had."""
+    reformatted: "Metric | None" = None
+    """The same metric read from the judge's rewrite of each answer."""
     is_classification: bool = False
     joint: Callable[[Evaluator], Joint] | None = None
     """For a metric that is no sum over rows. It is its evaluator's only one."""

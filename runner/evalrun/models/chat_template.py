@@ -6,6 +6,7 @@ request's key covers the exact text that the model sees.
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, NoReturn
@@ -27,11 +28,12 @@ class ChatTemplate(Record):
     variables: dict[str, Any]
     """The tokenizer's special tokens and the spec's chatTemplateArgs."""
 
-    def render(self, messages: list[Message]) -> str:
+    def render(self, messages: list[Message], tools: Sequence[Message] = ()) -> str:
         template = _compiled(self.text)
         try:
             return template.render(
-                {"tools": None, "documents": None, "add_generation_prompt": True} | self.variables,
+                {"tools": list(tools) or None, "documents": None, "add_generation_prompt": True}
+                | self.variables,
                 messages=messages,
             )
         except Exception as error:  # a template can raise whatever Python can

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from evalrun.answers import text
 from evalrun.errors import InvalidInput, InvalidRow
+from evalrun.eval_types import EVAL_TYPES
 from evalrun.metrics import resolve
 from evalrun.metrics.base import Metric, joint_of
 from evalrun.models.pinning import PinnedModel
@@ -82,7 +83,7 @@ def check_columns_are_free(row: Row, added: Set[str]) -> None:
 
 
 def check_gates(spec: EvalRunSpec, plans: Mapping[str, EvaluatorPlan]) -> None:
-    grouped = {evaluator.label for evaluator in spec.evaluators if evaluator.group_by}
+    grouped = {e.label for e in spec.evaluators if e.group_by or EVAL_TYPES[e.eval_type].breakdowns}
     joints = {
         each.label: joint_of(resolve(each, plans[each.label].metrics), each) for each in spec.evaluators
     }

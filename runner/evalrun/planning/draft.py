@@ -14,7 +14,7 @@ from evalrun.models import pinning
 from evalrun.models.pinning import PinnedModel
 from evalrun.planning import checks
 from evalrun.planning.evaluator import EvaluatorPlanner
-from evalrun.planning.plan import EvaluatorPlan, Plan, rows_file
+from evalrun.planning.plan import EvaluatorPlan, Plan
 from evalrun.requests import Request
 from evalrun.results import reading
 from evalrun.storage import NotFound
@@ -51,8 +51,8 @@ def draft(execution: Execution, folder: Path) -> Draft:
     judged: list[tuple[str, str]] = []
     for evaluator in spec.evaluators:
         with about(f"Evaluator {evaluator.label}"):
-            planner = EvaluatorPlanner(execution.storage, evaluator, model or _PLAIN_MODEL)
-            plans[evaluator.label] = planner.write_rows(folder / rows_file(evaluator.label))
+            planner = EvaluatorPlanner(execution.storage, evaluator, model or _PLAIN_MODEL, folder)
+            plans[evaluator.label] = planner.write_rows()
         requests |= planner.requests
         metrics[evaluator.label] = planner.metrics
         judged += [(evaluator.label, name) for name in planner.judged]

@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from evalrun import metrics
+from evalrun.agent.prompter import EpisodePrompter, Tables
 from evalrun.engines.stopping import opens_thinking
 from evalrun.errors import InvalidInput, InvalidRow
 from evalrun.eval_types import EVAL_TYPES
@@ -19,7 +20,7 @@ from evalrun.metrics import sampling
 from evalrun.metrics.base import joint_of
 from evalrun.models.pinning import PinnedModel
 from evalrun.planning import checks
-from evalrun.planning.plan import EvaluatorPlan, row_line
+from evalrun.planning.plan import EvaluatorPlan, row_line, rows_file
 from evalrun.planning.problems import Problems
 from evalrun.prompts.prompter import Prompter
 from evalrun.requests import GenerationRequest, LikelihoodRequest, Request
@@ -35,13 +36,12 @@ MOST_GROUPS = 1000
 
 
 class EvaluatorPlanner:
-    def __init__(self, storage: Storage, evaluator: Evaluator, model: PinnedModel) -> None:
-        self._evaluator = evaluator
+    def __init__(self, storage: Storage, evaluator: Evaluator, model: PinnedModel, folder: Path) -> None:
+        self._evaluator, self._folder = evaluator, folder
         self.requests: dict[str, Request] = {}
         first, self._rows = _first_good(RowReader(storage, evaluator).rows())
-        self._names = evaluator.metrics or [
-            EVAL_TYPES[evaluator.eval_type].default_metric(evaluator, first.keys)
-        ]
+        kind = EVAL_TYPES[evaluator.eval_type]
+        self._names = evaluator.metrics or [kind.default_metric(evaluator, first.keys), *kind.further_metrics]
         self.metrics = metrics.resolve(evaluator, self._names)
         checks.check_evaluator(evaluator, self.metrics, model)
         self._joint = joint_of(self.metrics, evaluator)
@@ -49,22 +49,27 @@ class EvaluatorPlanner:
         """The metrics that need a judge; whole once the rows are written."""
         self._examples = Examples(storage, evaluator)
         asks = {} if evaluator.is_recorded else {metric.ask.name: metric.ask for metric in self.metrics}
+        self._tables = Tables(storage, evaluator, folder)
         self._prompters = {
-            name: Prompter(evaluator, model, self._examples, ask) for name, ask in asks.items()
+            name: EpisodePrompter(evaluator, model, self._examples, self._tables)
+            if evaluator.runs_episodes
+            else Prompter(evaluator, model, self._examples, ask)
+            for name, ask in asks.items()
         }
         self._problems, self._notes = Problems(), Counter[str]()
         self._sample_counts: set[int] = set()
         self._groups: set[str | None] = set()
         self._data_hash = hashlib.sha256()
 
-    def write_rows(self, path: Path) -> EvaluatorPlan:
+    def write_rows(self) -> EvaluatorPlan:
         added = checks.added_columns(self._evaluator)
-        with gzip.open(path, "wt", compresslevel=1) as file:
+        with gzip.open(self._folder / rows_file(self._evaluator.label), "wt", compresslevel=1) as file:
             for row in self._rows:
                 checks.check_columns_are_free(row, added)
                 self._plan_row(row)
                 file.write(row_line(row))
         self._judge_the_whole()
+        self._data_hash.update("".join(self._tables.hashes.values()).encode())
         if self._joint and self._joint.check():
             self.judged += self._names
         prompt = self._evaluator.prompt.model_dump(exclude={"few_shot": {"uri"}}, exclude_defaults=True)

@@ -2,7 +2,7 @@
 
 from evalrun_api.evaluator import OutputColumns
 
-_FIXED = ("id", "group", "cluster", "flags", "reasoning", "metrics", "details")
+_FIXED = ("id", "group", "breakdowns", "cluster", "flags", "reasoning", "trajectory", "metrics", "details")
 
 
 def added_names(settings: OutputColumns) -> dict[str, str]:

@@ -17,7 +17,7 @@ _RowKey = tuple[str, int]
 @dataclass(frozen=True, slots=True)
 class _Scored:
     line: int
-    group: str | None
+    groups: tuple[str | None, ...]
     cluster: str | None
     score: float | None
     statistics: dict[str, dict[str, float]]
@@ -51,7 +51,7 @@ class Comparison:
 
     def difference(self, metric: str, group: str | None = None) -> paired.Difference:
         aggregate = aggregates.BY_NAME[self._sources[1]["metrics"][metric]["aggregate"]]
-        keys = [key for key in self._paired if group in (None, self._after[key].group)]
+        keys = [key for key in self._paired if group in (None, *self._after[key].groups)]
         before, after = (
             np.array(
                 [[rows[key].statistics[metric][field] for field in aggregate.fields] for key in keys], float
@@ -89,5 +89,6 @@ def _valid_rows(storage: Storage, result: Result, label: str) -> dict[_RowKey, _
         seen[row_id] += 1
         if sample[names["valid"]]:
             group, cluster, score = (sample.get(names[part]) for part in ("group", "cluster", "score"))
-            rows[row_id, seen[row_id]] = _Scored(line, group, cluster, score, sample[names["metrics"]])
+            groups = (group, *sample.get(names["breakdowns"], ()))
+            rows[row_id, seen[row_id]] = _Scored(line, groups, cluster, score, sample[names["metrics"]])
     return rows

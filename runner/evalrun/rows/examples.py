@@ -42,7 +42,7 @@ class Examples:
         keys = {key: path for key, path in evaluator.dataset.keys.items() if key != "humanLabel"}
         limit = None if few_shot.match_on else few_shot.count
         dataset = evaluator.dataset.model_copy(
-            update={"uri": few_shot.uri, "keys": keys, "limit": limit, "sample": None}
+            update={"uri": few_shot.uri, "keys": keys, "limit": limit, "sample": None, "labels": None}
         )
         unsorted = evaluator.model_copy(update={"dataset": dataset, "group_by": None, "cluster_by": None})
         for row in RowReader(storage, unsorted).rows():

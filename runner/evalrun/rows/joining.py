@@ -38,7 +38,9 @@ def _joined(records: Iterable[Record], others: dict[str, Record], uri: str, warn
         added = others[row_id].columns if row_id in others else blank
         if row_id in others:
             _check_agreement(record, others[row_id])
-        yield Record(record.place, record.columns | {k: v for k, v in added.items() if k not in record.columns})
+        yield Record(
+            record.place, record.columns | {k: v for k, v in added.items() if k not in record.columns}
+        )
     if others and len(unused) == len(others):
         raise InvalidInput(f"No id in {uris.shown(uri)} is the id of a row.", "InvalidData")
     if unused and warns:

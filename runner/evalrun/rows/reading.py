@@ -11,6 +11,7 @@ from evalrun.eval_types.base import Cells
 from evalrun.hashing import digest
 from evalrun.prompts.templates import variables_in
 from evalrun.rows import common_keys, selection
+from evalrun.rows.joining import joined
 from evalrun.rows.row import Row
 from evalrun.storage import Storage, uris
 from evalrun_api.evaluator import Evaluator
@@ -39,6 +40,7 @@ class RowReader:
         records = self._type.records(self._storage, self._evaluator) or selection.records_of(
             self._storage, self._dataset, self._wanted_columns()
         )
+        records = joined(self._storage, self._dataset, records)
         if self._type.labels or self._dataset.sample:
             records = selection.Spool(records)
             self._settle_labels(records)
@@ -81,6 +83,8 @@ class RowReader:
     def _fill(self, row: Row, cells: Cells) -> None:
         if self._evaluator.group_by:
             row.group = column_text(row, self._evaluator.group_by, "groupBy")
+        if self._type.breakdowns:
+            row.breakdowns = self._type.breakdowns(cells)
         if self._evaluator.cluster_by:
             row.cluster = column_text(row, self._evaluator.cluster_by, "clusterBy")
         keys = common_keys.question(cells, self._needs_question) if self._type.has_question else {}

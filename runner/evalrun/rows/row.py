@@ -14,6 +14,7 @@ class Row:
     keys: dict[str, Any] = field(default_factory=dict)
     """The eval type's keys and the common ones, checked."""
     group: str | None = None
+    breakdowns: list[str] = field(default_factory=list)
     cluster: str | None = None
     recorded: list[str] | None = None
     """The replies in the prediction column."""

@@ -45,7 +45,7 @@ class Walls:
 def main(steps: tuple[Step, ...], limits: Limits, folder: str, walls: Walls | None, pipes: Pipes) -> NoReturn:
     try:
         try:
-            _enter(limits, folder, walls, pipes)
+            enter(limits, folder, walls, pipes)
         except Exception as error:
             os.write(pipes.report, str(error).encode())
         else:
@@ -55,7 +55,7 @@ def main(steps: tuple[Step, ...], limits: Limits, folder: str, walls: Walls | No
         os._exit(0)
 
 
-def _enter(limits: Limits, folder: str, walls: Walls | None, pipes: Pipes) -> None:
+def enter(limits: Limits, folder: str, walls: Walls | None, pipes: Pipes) -> None:
     os.setsid()
     kernel.die_with_parent()
     os.chdir(folder)

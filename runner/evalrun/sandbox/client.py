@@ -32,6 +32,10 @@ _ENVIRONMENT = {
 }
 
 
+def environment() -> dict[str, str]:
+    return _ENVIRONMENT | {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+
+
 class Sandbox:
     """Runs one program at a time. The zygote starts on first use, and again after a fault."""
 
@@ -75,13 +79,12 @@ class Sandbox:
 
     def _start(self) -> subprocess.Popen[bytes]:
         arguments = [str(Path(__file__).parents[2]), tempfile.gettempdir(), str(self._confined)]
-        libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
         return subprocess.Popen(
             [*self._interpreter, "-s", "-P", "-c", _START, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=_ENVIRONMENT | libraries,
+            env=environment(),
             cwd="/",
             start_new_session=True,
         )

@@ -15,6 +15,7 @@ from evalrun.sandbox.watch import Breach, Output, Watch
 # The watch limits each step. The kernel's limit, which is for the process's whole life, only backs it up.
 _STEPS_IN_A_LIFE = 200
 _MOST_READS_OF_A_FULL_PIPE = 16
+_PLOTS_OF_A_STEP, _PLOT_BYTES = 8, 4 * 2**20
 
 
 def serve(client: IO[bytes], parent_folder: str, walls: child.Walls | None) -> None:
@@ -63,6 +64,7 @@ def _own_size_mb() -> int:
 class _Process:
     def __init__(self, pid: int, limits: Limits, folder: str, pipes: child.Pipes) -> None:
         self._pid, self._limits, self._folder, self._pipes = pid, limits, folder, pipes
+        self._plots: set[tuple[str, int]] = set()
         self.is_alive = True
 
     def run(self, code: str, client: int) -> Execution:
@@ -80,12 +82,30 @@ class _Process:
         report = os.read(self._pipes.report, 1) if _is_readable(self._pipes.report) else b""
         breach = breach or step.overuse(watch.cpu_seconds(self._pid))
         if report and not breach:
-            return Execution("completed" if report == interpreter.COMPLETED else "failed", output.text())
+            is_complete = report == interpreter.COMPLETED
+            return Execution("completed" if is_complete else "failed", output.text(), self._new_plots())
         signalled = self.end()
         ending, why = breach or signalled or ("failed", "it ended the interpreter")
         lost = "A new interpreter has started: variables, imports and written files are gone."
         text = why if ending == "fault" else f"{output.text()}\nThe code was stopped: {why}. {lost}"
         return Execution(ending, text.lstrip())
+
+    def _new_plots(self) -> tuple[bytes, ...]:
+        """Read while the interpreter is stopped, so that it cannot swap a file."""
+        plots = []
+        for entry in sorted(os.scandir(self._folder), key=lambda entry: entry.name):
+            status = entry.stat(follow_symlinks=False)
+            is_plot = entry.name.endswith(".png") and entry.is_file(follow_symlinks=False)
+            if (
+                is_plot
+                and status.st_size <= _PLOT_BYTES
+                and (entry.name, status.st_mtime_ns) not in self._plots
+            ):
+                self._plots.add((entry.name, status.st_mtime_ns))
+                if len(plots) < _PLOTS_OF_A_STEP:
+                    with suppress(OSError), open(entry, "rb") as file:
+                        plots.append(file.read())
+        return tuple(plots)
 
     def end(self) -> Breach | None:
         if not self.is_alive:

@@ -23,6 +23,8 @@ class Execution(NamedTuple):
     ending: Ending
     """completed: every step ran to its end. fault: no verdict, through no fault of the program."""
     output: str
+    plots: tuple[bytes, ...] = ()
+    """The PNG files that a session's step wrote."""
 
 
 def send(pipe: IO[bytes], message: tuple[Any, ...]) -> None:

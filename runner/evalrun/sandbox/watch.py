@@ -89,13 +89,17 @@ class Watch:
             self._slept += TICK_SECONDS
         if time.monotonic() - self._started > self._limits.wall_seconds:
             return "fault", f"the machine was too busy to run it in {self._limits.wall_seconds:g} s"
-        user, system = _status(f"/proc/{self._pid}/stat")[11:13]
-        return self.overuse((int(user) + int(system)) / os.sysconf("SC_CLK_TCK"))
+        return self.overuse(cpu_seconds(self._pid))
 
     def _wants_to_run(self, thread: str) -> bool:
         with suppress(FileNotFoundError, ProcessLookupError):
             return _status(f"/proc/{self._pid}/task/{thread}/stat")[0] in (b"R", b"D")
         return False
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = _status(f"/proc/{pid}/stat")[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def _status(path: str) -> list[bytes]:

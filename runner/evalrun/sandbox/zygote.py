@@ -24,18 +24,18 @@ def main(parent_folder: str, confined: bool) -> None:
             protocol.receive(requests)
             protocol.send(replies, ("fault", str(error)))
             return
-        _warm_up()
+        warm_up()
         while True:
             steps, *limits = protocol.receive(requests)
             try:
-                with _scratch(parent_folder) as folder:
+                with scratch(parent_folder) as folder:
                     execution = _execute(steps, Limits(*limits), folder, walls)
             except OSError as error:
                 execution = Execution("fault", str(error))
             protocol.send(replies, tuple(execution))
 
 
-def _warm_up() -> None:
+def warm_up() -> None:
     for name in PRELOADED:
         importlib.import_module(name)
     # When the pod runs out of memory, the kernel should pick a program and spare the run.
@@ -46,7 +46,7 @@ def _warm_up() -> None:
 
 
 @contextmanager
-def _scratch(parent: str) -> Iterator[str]:
+def scratch(parent: str) -> Iterator[str]:
     folder = os.path.join(parent, f"evalrun-code-{os.urandom(8).hex()}")
     os.mkdir(folder, 0o700)
     try:
@@ -87,10 +87,10 @@ def _supervise(pid: int, watch: Watch) -> Breach | None:
         with suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
         _, status, usage = os.wait4(pid, 0)
-    return breach or watch.overuse(usage.ru_utime + usage.ru_stime) or _signalled(status)
+    return breach or watch.overuse(usage.ru_utime + usage.ru_stime) or signalled(status)
 
 
-def _signalled(status: int) -> Breach | None:
+def signalled(status: int) -> Breach | None:
     if not os.WIFSIGNALED(status):
         return None
     if os.WTERMSIG(status) == signal.SIGKILL:

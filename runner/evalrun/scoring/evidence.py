@@ -10,7 +10,7 @@ from evalrun.metrics.base import Evidence
 from evalrun.planning import plan as plans
 from evalrun.planning.plan import Plan
 from evalrun.prompts import asks
-from evalrun.requests import Generated, Likelihood
+from evalrun.requests import Episode, Generated, Likelihood
 from evalrun.scoring.ledger import Ledger
 from evalrun_api.evaluator import Evaluator
 
@@ -27,7 +27,8 @@ def gather(execution: Execution, plan: Plan, evaluator: Evaluator, ledger: Ledge
         evidence = Evidence(row)
         try:
             responses = {ask: [ledger.response(key) for key in keys] for ask, keys in row.requests.items()}
-            generated = responses.pop(asks.GENERATE.name, None) or map(Generated, row.recorded or [])
+            generated = responses.pop(asks.GENERATE.name, None) or list(map(Generated, row.recorded or []))
+            evidence.episodes = [each for each in generated if isinstance(each, Episode)]
             evidence.likelihoods = cast(dict[str, list[Likelihood]], responses)
             evidence.replies = [
                 replies.read(cast(Generated, each), row.thinking_open, evaluator.answer_pattern)

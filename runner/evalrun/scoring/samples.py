@@ -41,6 +41,7 @@ class RowScorer:
         flags = ["truncated"] if any(reply.is_cut_off for reply in evidence.replies) else []
         flags += ["unparsed"] if any(grade.unparsed for grade in grades) else []
         flags += sorted({note for grade in grades for note in grade.notes})
+        flags += sorted({episode.ending for episode in evidence.episodes} - {"answered"})
         graded = list(zip(self.metrics, grades, strict=False))
         added = self._added(evidence, graded) | {"flags": flags}
         sample = row.columns | {self._names[part]: value for part, value in added.items()}
@@ -58,6 +59,10 @@ class RowScorer:
             added["generated"] = _one_or_all([reply.text for reply in replies])
         if any(reply.thinking for reply in replies):
             added["reasoning"] = _one_or_all([reply.thinking for reply in replies])
+        if evidence.episodes:
+            added["trajectory"] = _one_or_all([episode.trajectory for episode in evidence.episodes])
+        if row.breakdowns:
+            added["breakdowns"] = row.breakdowns
         added |= {
             "score": first.score,
             "pred": first.pred,
@@ -73,8 +78,8 @@ class RowScorer:
         return added | {"details": {"error": row.error_message} if row.error else details}
 
 
-def _one_or_all(texts: list[str]) -> str | list[str]:
-    return texts[0] if len(texts) == 1 else texts
+def _one_or_all(of_samples: list[Any]) -> Any:
+    return of_samples[0] if len(of_samples) == 1 else of_samples
 
 
 def _classes(graded: list[tuple[Metric, Grade]]) -> list[int | None]:

@@ -48,6 +48,7 @@ class Tally:
         self.problems = Problems()
         self._all = _Statistics(metrics)
         self._groups: dict[str, _Statistics] = defaultdict(lambda: _Statistics(metrics))
+        self._breakdowns: dict[str, _Statistics] = defaultdict(lambda: _Statistics(metrics))
         self._flags: Counter[str] = Counter()
         self._confusions: Counter[tuple[int, int | None]] = Counter()
         self._classes: dict[int, str] = {}
@@ -59,6 +60,8 @@ class Tally:
         self._flags.update(scored.flags)
         if row.group is not None:
             self._groups[row.group].add(row, scored)
+        for name in row.breakdowns:
+            self._breakdowns[name].add(row, scored)
         if scored.predicted_classes:
             self._add_classes(row, scored.predicted_classes)
         if row.human_label is not None:
@@ -81,7 +84,7 @@ class Tally:
             notes={**notes, **flags},
             groups={
                 name: GroupResult(rows=g.rows, valid=g.valid, metrics=g.estimates())
-                for name, g in groups.items()
+                for name, g in (groups | dict(sorted(self._breakdowns.items()))).items()
             }
             or None,
             macro=self._macro(list(groups.values())) if groups else None,

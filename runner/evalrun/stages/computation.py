@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from types import TracebackType
 from typing import Self
 
 from evalrun import engines
+from evalrun.agent import workshop
+from evalrun.agent.engine import AgentEngine, episodes_at_once
+from evalrun.agent.prompter import table_file
 from evalrun.engines.base import Engine, EngineConfig, stream
 from evalrun.errors import RunFailed
 from evalrun.execution import Execution, Role
 from evalrun.models import sources
-from evalrun.planning.plan import Plan, store_of
+from evalrun.planning.plan import Plan, file_uri, store_of
 from evalrun.requests import Failure, Outcome, Request
 from evalrun.scoring import ledger
 from evalrun.store.writer import ChunkWriter
@@ -81,11 +84,24 @@ class Computation:
     @cached_property
     def _engine(self) -> Engine:
         started_at = time.monotonic()
-        engine = engines.start(self._plan.pinned(self._role).engine, self._config())
+        pinned, tools = self._plan.pinned(self._role), self._workshop()
+        engine = engines.start(pinned.engine, self._config())
+        if tools:
+            engine = AgentEngine(engine, pinned, tools, episodes_at_once(self._execution.model(self._role)))
         self._load_seconds = time.monotonic() - started_at
         self._exits.callback(engine.close)
         self._exits.callback(self._write_attempt, engine)
         return engine
+
+    def _workshop(self) -> workshop.Workshop | None:
+        """Opened first, so that its libraries load while the model does."""
+        confinements = workshop.devices(self._execution.spec)
+        if self._role != "model" or not confinements:
+            return None
+        return self._exits.enter_context(closing(workshop.Workshop(confinements, self._table)))
+
+    def _table(self, content_hash: str) -> bytes:
+        return self._execution.storage.read(file_uri(self._execution, self._plan, table_file(content_hash)))
 
     def _config(self) -> EngineConfig:
         execution, role, pinned = self._execution, self._role, self._plan.pinned(self._role)

@@ -5,6 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
+from evalrun.agent import workshop
 from evalrun.engines.base import EngineConfig
 from evalrun.errors import InvalidInput
 from evalrun.execution import Execution, Reporter
@@ -37,6 +38,8 @@ def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
         if scores_here:
             _check_graders(execution, drafted)
         missing = _write_requests(execution, drafted, Path(folder, plans.REQUESTS_FILE))
+        if scores_here and missing and (confinements := workshop.devices(execution.spec)):
+            workshop.check(confinements)
         for file in Path(folder).iterdir():
             execution.storage.write(plans.file_uri(execution, drafted.plan, file.name), file)
     execution.storage.write(execution.uri(plans.PLAN_FILE), json.dumps(drafted.plan.model_dump()).encode())

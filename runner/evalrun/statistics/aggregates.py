@@ -30,8 +30,9 @@ def _f1(tp: Array, fp: Array, fn: Array) -> Array:
 
 
 MEAN = Aggregate("mean", ("score",), lambda score: score)
+RATIO = Aggregate("ratio", ("right", "asked"), lambda right, asked: right / asked)
 F1 = Aggregate("f1", ("tp", "fp", "fn"), _f1)
 PERPLEXITY = Aggregate("perplexity", ("nll", "units"), lambda nll, units: np.exp(nll / units))
 BITS = Aggregate("bits", ("nll", "units"), lambda nll, units: nll / units / np.log(2))
 
-BY_NAME = {aggregate.name: aggregate for aggregate in (MEAN, F1, PERPLEXITY, BITS)}
+BY_NAME = {aggregate.name: aggregate for aggregate in (MEAN, RATIO, F1, PERPLEXITY, BITS)}

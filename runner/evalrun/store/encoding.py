@@ -5,6 +5,8 @@ from typing import Any
 
 from evalrun.hashing import digest
 from evalrun.requests import (
+    Episode,
+    EpisodeRequest,
     Generated,
     GenerationRequest,
     Likelihood,
@@ -20,7 +22,10 @@ _KINDS: dict[str, type[Request | Response]] = {
     "generationRequest": GenerationRequest,
     "likelihood": Likelihood,
     "generated": Generated,
+    "episodeRequest": EpisodeRequest,
+    "episode": Episode,
 }
+_TUPLES = ("stop", "tool_calls")
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
@@ -36,7 +41,7 @@ def encode(value: Request | Response) -> dict[str, Any]:
 
 def decode(encoded: dict[str, Any]) -> Any:
     fields = {
-        name: tuple(value) if name == "stop" else value for name, value in encoded.items() if name != "kind"
+        name: tuple(value) if name in _TUPLES else value for name, value in encoded.items() if name != "kind"
     }
     return _KINDS[encoded["kind"]](**fields)
 

@@ -81,6 +81,7 @@ class Dialect:
             self._chat_limit: request.max_tokens,
             **fields,
             **self._template(),
+            **({"tools": request.tools} if request.tools else {}),
         }
 
     def _template(self) -> dict[str, Any]:

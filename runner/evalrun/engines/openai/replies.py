@@ -21,6 +21,7 @@ class _Message(BaseModel):
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
 
 
 class _Logprobs(BaseModel):
@@ -87,9 +88,10 @@ def generated(reply: Reply) -> Generated:
         return Generated(refusal or text, "refusal", reasoning, *counts)
     if choice.finish_reason in ("length", "model_length", "max_tokens"):
         return Generated(text, "length", reasoning, *counts)
-    if message.content is None and not reasoning and choice.finish_reason != "tool_calls":
+    calls = tuple(message.tool_calls or ())
+    if message.content is None and not (reasoning or calls) and choice.finish_reason != "tool_calls":
         raise Problem(Kind.BROKEN, "the reply has no content")
-    return Generated(text, "stop", reasoning, *counts)
+    return Generated(text, "stop", reasoning, *counts, calls)
 
 
 def _text(parts: str | list[_Part]) -> str:
