@@ -44,7 +44,7 @@ def pytest_runtest_makereport(item, call):
 
 def _evidence(space):
     commands = [
-        ("get", "evalruns,jobs,pods,events", "-n", space.name),
+        ("get", "evalfleets,evalruns,jobs,pods,events", "-n", space.name),
         ("logs", "-n", space.name, "--selector=evalrun.dev/run", "--prefix", "--tail=40"),
         ("logs", "-n", clusters.SYSTEM, f"deployment/{clusters.OPERATOR}", "--tail=40"),
     ]
@@ -105,8 +105,11 @@ def prometheus(cluster, tmp_path_factory):
 @pytest.fixture(scope="session")
 def history(cluster):
     versions = []
-    kubectl("wait", "crd/evalruns.evalrun.dev", "--for=condition=Established", "--timeout=5m")
-    with watching("/apis/evalrun.dev/v1alpha1/evalruns", lambda _, body: versions.append(body)):
+    kubectl("wait", "crds", "--all", "--for=condition=Established", "--timeout=5m")
+    with contextlib.ExitStack() as stack:
+        for plural in ("evalruns", "evalfleets"):
+            path = f"/apis/evalrun.dev/v1alpha1/{plural}"
+            stack.enter_context(watching(path, lambda _, body: versions.append(body)))
         yield versions
 
 
@@ -115,7 +118,7 @@ def space(cluster, s3, history):
     """Afterwards, holds every status that the test's runs ever had to the kstatus rules."""
     space = Space(f"test-{next(_numbers)}", cluster, s3, history)
     yield space
-    kubectl("delete", "evalruns", "--all", "--namespace", space.name)
+    kubectl("delete", "evalfleets,evalruns", "--all", "--namespace", space.name)
     for run in space.history():
         kstatus.check(run)
 

@@ -4,10 +4,8 @@ import pytest
 
 from e2e.support import panels
 from e2e.support.kubectl import eventually
-from e2e.support.spaces import variables
 from tests.support.battles import prefers_longer
 from tests.support.endpoint import chat
-from tests.support.needs import QUIET_ENVIRONMENT
 
 pytestmark = pytest.mark.fast
 
@@ -28,18 +26,11 @@ def test_a_fleet_rates_its_models_in_status_and_on_the_dashboard(space, scripted
         "judge": {"name": "judge", "endpoint": endpoint},
         "evaluators": [{"label": "chat", "evalType": "arena", "dataset": {"uri": questions}}],
         "gates": [{"evaluator": "chat", "metric": "elo", "group": "wordy", "min": 1000}],
-        "output": {"uri": f"s3://{space.name}/results"},
-        "storage": {"endpointUrl": space.cluster.from_pods(space.s3.url), "secretRef": {"name": "s3"}},
-        "pod": {"env": variables(QUIET_ENVIRONMENT)},
     }
     models = [{"name": name, "endpoint": endpoint} for name in REPLIES]
-    space.create("EvalFleet", "duel", "evalrun.dev/v1alpha1", spec={"template": template, "models": models})
 
-    def ended():
-        (fleet,) = space.items("evalfleets")
-        return fleet["status"] if fleet["status"].get("phase") in ("Succeeded", "Failed") else None
+    status = space.fleet("duel", template, models=models).wait_until_ready()
 
-    status = eventually(ended, "the fleet's end")
     assert status["runs"]["ready"] == 3, status
     assert {rating["model"]: rating["value"] for rating in status["ratings"]} == RATINGS
 
@@ -56,4 +47,3 @@ def test_a_fleet_rates_its_models_in_status_and_on_the_dashboard(space, scripted
         {f"chat duel {each['model']} duel-ratings": pytest.approx(each[part]) for each in status["ratings"]}
         for part in ("value", "low", "high")
     ]
-    space.kubectl("delete", "evalfleets", "--all")

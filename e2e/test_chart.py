@@ -75,7 +75,7 @@ def may(action):
         return "no"
 
 
-def test_the_operator_cannot_read_secrets_or_change_a_spec():
+def test_the_operator_cannot_read_secrets_or_change_a_fleet():
     assert may("create jobs").strip() == "yes"
-    for action in ("get secrets", "list secrets", "get configmaps", "patch evalruns", "update evalruns"):
+    for action in ("get secrets", "list secrets", "get configmaps", "patch evalfleets", "update evalfleets"):
         assert may(action) == "no", action

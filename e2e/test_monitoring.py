@@ -40,6 +40,10 @@ def expected_panels(line, child, gpu_seconds):
         ("leaderboard", board, "Low"): each_run(low, late_low, low),
         ("leaderboard", board, "High"): each_run(high, late_high, high),
         ("leaderboard", board, "Valid share"): each_run(1, 1, 1),
+        **{
+            ("leaderboard", "Arena ratings, with their 95% intervals", part): {}
+            for part in ("Elo", "Low", "High")
+        },
         ("scores", "Over time", "Q0"): {runs[2]: 0.75},
         ("scores", "Over checkpoints", "A"): {f"{line} 500": 0.75, f"{line} 1000": 1},
         ("run", "Phase", "A"): {"Succeeded": 1},
@@ -72,7 +76,7 @@ def expected_panels(line, child, gpu_seconds):
 
 def settles_at(look, expected):
     """Like eventually(), but a failure shows the difference."""
-    deadline = time.monotonic() + 20  # TMP
+    deadline = time.monotonic() + WAIT_SECONDS
     while (seen := look()) != expected and time.monotonic() < deadline:
         time.sleep(0.5)
     assert seen == expected
@@ -90,10 +94,7 @@ def test_panels_and_alerts_follow_the_runs_through_a_restart_and_to_their_end(sp
     early = space.run("early", **common, step=500, gates=gates, resources=gpus)
     seconds = early.summary()["provenance"]["inference"]["totalSeconds"]
     space.run("late", model=adder.spec(), evaluators=[sums.evaluator(space, limit=3)], step=1000)
-    template = {field: early.spec[field] for field in ("evaluators", "output", "storage", "pod")}
-    space.create(
-        "EvalFleet", "team", "evalrun.dev/v1alpha1", spec={"template": template, "models": [adder.spec()]}
-    )
+    space.fleet("team", {"evaluators": common["evaluators"]}, models=[adder.spec()])
     space.kubectl("wait", "evalrun/late", "evalfleet/team", "--for=condition=Ready", "--timeout=10m")
     (child,) = space.items("evalruns", "--selector=evalrun.dev/fleet=team")
 

@@ -18,7 +18,7 @@ def variables(environment):
 
 class Space:
     def __init__(self, name, cluster, s3, history):
-        """`history` is every version of every run, as a watch delivers them."""
+        """`history` is every version of every run and fleet, as a watch delivers them."""
         self.name, self.cluster, self.s3, self._history = name, cluster, s3, history
         self.bucket = s3.client()
         self.bucket.create_bucket(Bucket=name)
@@ -66,14 +66,20 @@ class Space:
     def samples(self, summary, label):
         return [json.loads(line) for line in self.read(summary["evaluators"][label]["samples"]).splitlines()]
 
-    def run(self, name="run", **fields):
+    def spec(self, **fields):
         defaults = {
             "output": {"uri": f"s3://{self.name}/results"},
             "storage": {"endpointUrl": self.cluster.from_pods(self.s3.url), "secretRef": {"name": "s3"}},
         }
         pod = fields.get("pod", {})
         pod = pod | {"env": variables(QUIET_ENVIRONMENT | {"OMP_NUM_THREADS": "1"} | pod.get("env", {}))}
-        return Run(self, name, defaults | fields | {"pod": pod}).apply()
+        return defaults | fields | {"pod": pod}
+
+    def run(self, name="run", **fields):
+        return Run(self, name, self.spec(**fields)).apply()
+
+    def fleet(self, name, template, **fields):
+        return Run(self, name, {"template": self.spec(**template), **fields}, kind="EvalFleet").apply()
 
     def history(self):
         return [body for body in list(self._history) if body["metadata"]["namespace"] == self.name]
@@ -91,23 +97,27 @@ class Run:
     name: str
     spec: dict
     generation: int = 0
+    kind: str = "EvalRun"
 
     def apply(self, **changes):
         self.spec = self.spec | changes
-        body = self.space.create("EvalRun", self.name, "evalrun.dev/v1alpha1", spec=self.spec)
+        body = self.space.create(self.kind, self.name, "evalrun.dev/v1alpha1", spec=self.spec)
         self.generation = body["metadata"]["generation"]
         return self
 
     def statuses(self):
         """Each status so far that describes the spec as last applied."""
-        mine = (body["status"] for body in self.space.history() if body["metadata"]["name"] == self.name)
+        bodies = (body for body in self.space.history() if body["kind"] == self.kind)
+        mine = (body["status"] for body in bodies if body["metadata"]["name"] == self.name)
         return [status for status in mine if status["observedGeneration"] == self.generation]
 
     def wait(self, holds, what):
         def look():
             statuses = self.statuses()
             found = next(filter(holds, statuses), None)
-            ended = statuses and statuses[-1]["phase"] in ("Succeeded", "Failed")
+            # New checkpoints take a fleet that has succeeded back to work.
+            last_phases = ("Failed",) if "checkpoints" in self.spec else ("Succeeded", "Failed")
+            ended = statuses and statuses[-1]["phase"] in last_phases
             assert found or not ended, f"it ended before {what}: {ready(statuses[-1])}"
             return found
 

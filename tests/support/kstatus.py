@@ -4,7 +4,7 @@ import re
 
 from tests.support import argocd
 
-ACTIVE = ("Pending", "Preparing", "Inferring", "Scoring")
+ACTIVE = ("Pending", "Preparing", "Inferring", "Scoring", "Running")
 TYPES = ["Ready", "Reconciling", "Stalled", "Complete", "GatesPassed"]
 
 
@@ -13,7 +13,7 @@ def conditions(run):
 
 
 def check(run):
-    """`run` is an EvalRun as the API server gives it."""
+    """`run` is an EvalRun or an EvalFleet as the API server gives it."""
     status = run["status"]
     _check_tools_agree(run)
     if status["observedGeneration"] == -1:
@@ -24,7 +24,14 @@ def check(run):
     for condition in status["conditions"]:
         assert condition["observedGeneration"] == status["observedGeneration"]
         assert re.fullmatch("[A-Z][A-Za-z0-9]*", condition["reason"])
-    _check_meaning(status, conditions(run))
+    if run["kind"] == "EvalFleet":
+        _check_meaning(
+            status, conditions(run), status["phase"] == "Succeeded" and status["runs"]["blocked"] > 0
+        )
+        return
+    _check_meaning(status, conditions(run), any(gate["blocking"] for gate in status.get("gates", [])))
+    has_figures = "scores" in status or "ratings" in status
+    assert has_figures == ("resultsUri" in status) == (status["phase"] == "Succeeded")
 
 
 def verdict(body):
@@ -42,9 +49,8 @@ def _check_tools_agree(body):
     assert argocd.health(body)[0] in alike[verdict(body)]
 
 
-def _check_meaning(status, by_type):
+def _check_meaning(status, by_type, blocked):
     true = {kind for kind, condition in by_type.items() if condition["status"] == "True"}
-    blocked = any(gate["blocking"] for gate in status.get("gates", []))
     by_phase = {
         **{phase: {"Reconciling"} for phase in ACTIVE},
         "Suspended": set(),
@@ -54,6 +60,5 @@ def _check_meaning(status, by_type):
     assert true == by_phase[status["phase"]]
     assert (by_type["GatesPassed"]["status"] == "False") == blocked
     assert all(by_type[kind]["message"] for kind in {"Ready"} | (true & {"Stalled", "Reconciling"}))
-    assert ("scores" in status) == ("resultsUri" in status) == ("Complete" in true)
     if progress := status.get("progress"):
         assert 0 <= progress["done"] <= progress["total"]
