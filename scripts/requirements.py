@@ -11,6 +11,7 @@ base, extras = project["dependencies"], project["optional-dependencies"]
 parts = {
     "runner": base,
     "torch": extras["torch"],
+    "analysis": extras["analysis"],
     "operator": [*extras["operator"], *(line for line in base if line.startswith(API_NEEDS))],
 }
 print(*parts[sys.argv[1]], sep="\n")
