@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from e2e.support import panels, sums
 from e2e.support.clusters import CHART
-from e2e.support.kubectl import command, eventually
+from e2e.support.kubectl import WAIT_SECONDS, command, eventually
 from e2e.support.prometheus import RULES
 
 pytestmark = pytest.mark.fast

@@ -1,6 +1,6 @@
 """The EvalRun resource as a user writes it."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -74,7 +74,7 @@ class EvalRunSpec(Section):
     rerun: str = Field(default="", max_length=253)
     """Any new value asks for a new execution."""
 
-    rules = (
+    rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             "model is required unless every evaluator has dataset.keys.prediction or rates an arena",
             # CEL has no type for keys, whose values are a string or a list: dyn() reaches it all the same.

@@ -78,7 +78,7 @@ def submit(
     return Submission(address)
 
 
-def _given(**fields: object) -> dict[str, object]:
+def _given(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -77,7 +77,7 @@ def decide(fleet: Fleet, seen: Seen, runner: Runner, now: datetime) -> Decision:
     pauses = [
         scan.again_in,
         _seconds_to_tick(fleet, now),
-        seen.refusal and _RETRY_SECONDS,
+        _RETRY_SECONDS if seen.refusal else None,
         0 if is_new_tick else None,
     ]
     return Decision(

@@ -73,7 +73,7 @@ def read_vocabulary(config: EngineConfig, architecture: Any) -> Vocabulary:
             sources.append(GenerationConfig.from_pretrained(config.weights))
         ends = [getattr(source, "eos_token_id", None) for source in sources]
         end_ids = {id_ for end in ends for id_ in (end if isinstance(end, list) else [end])}
-        return Vocabulary(tokenizer, end_ids - {None}, text.vocab_size)
+        return Vocabulary(tokenizer, [id_ for id_ in end_ids if id_ is not None], text.vocab_size)
 
 
 def read_adapter_rank(config: EngineConfig) -> int:

@@ -65,9 +65,10 @@ def _connect() -> client.ApiClient:
     settings = client.Configuration()
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
-            config.load_incluster_config(settings)
+            config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
         else:
-            config.load_kube_config(os.environ.get("KUBECONFIG"), client_configuration=settings)
+            path = os.environ.get("KUBECONFIG")
+            config.load_kube_config(path, client_configuration=settings)  # type: ignore[no-untyped-call]
     except config.ConfigException as error:
         raise InvalidInput(f"No cluster is configured: {error} Set KUBECONFIG.", "NoCluster") from error
     return client.ApiClient(settings)

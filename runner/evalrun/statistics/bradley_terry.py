@@ -64,7 +64,7 @@ def doubt(wins: Array, strengths: Array) -> Array:
 
 
 def _chances(strengths: Array) -> Array:
-    return (1 + np.tanh((strengths[:, None] - strengths) / 2)) / 2
+    return np.asarray((1 + np.tanh((strengths[:, None] - strengths) / 2)) / 2)
 
 
 def _curvature(games: Array, chances: Array) -> Array:

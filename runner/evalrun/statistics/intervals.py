@@ -73,7 +73,7 @@ def wilson(hits: int, count: int) -> Estimate:
 
 def means(rows: Array) -> Array:
     """Exact sums, so that the order of the rows cannot show in the last digit."""
-    return np.array([math.fsum(column) for column in rows.T]) / len(rows)
+    return np.array([math.fsum(column) / len(rows) for column in rows.T])
 
 
 def resampled_means(rows: Array, seed: int = 0) -> Array:

@@ -75,6 +75,7 @@ class Hub(Backend):
         found = huggingface_hub.HfApi(token=self._token).repo_info(
             repository.name, repo_type=repository.kind, revision=repository.revision, timeout=60
         )
+        assert isinstance(found, huggingface_hub.ModelInfo | huggingface_hub.DatasetInfo)
         return str(found.sha), [file.rfilename for file in found.siblings or []]
 
 

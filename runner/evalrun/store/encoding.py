@@ -40,7 +40,7 @@ def encode(value: Request | Response) -> dict[str, Any]:
 
 
 def decode(encoded: dict[str, Any]) -> Any:
-    fields = {
+    fields: dict[str, Any] = {
         name: tuple(value) if name in _TUPLES else value for name, value in encoded.items() if name != "kind"
     }
     return _KINDS[encoded["kind"]](**fields)

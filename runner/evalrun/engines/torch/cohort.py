@@ -76,7 +76,7 @@ class Cohort:
         keys, values = self._store(2 * layer, key), self._store(2 * layer + 1, value)
         queries = (query * scale).reshape(heads, -1, rows, query.shape[2])  # heads, group, rows, features
         summary, weight = (
-            part.unflatten(1, queries.shape[1:3]).permute(2, 0, 1, 3)
+            torch.unflatten(part, 1, queries.shape[1:3]).permute(2, 0, 1, 3)
             for part in _summarise(queries.flatten(1, 2), *self._prefixes[2 * layer : 2 * layer + 2])
         )
         scores = queries.permute(2, 0, 1, 3) @ keys.mT + self._mask

@@ -36,6 +36,7 @@ class TorchEngine:
         self._intake = Intake(Encoder(vocabulary, config.window, config.window))
         self._spans: dict[Span, None] = {}
         self._replies: dict[str, Reply] = {}
+        self._task: Iterator[Finished]
         self._restart()
 
     @property
@@ -124,7 +125,7 @@ class TorchEngine:
 
     def _restart(self) -> None:
         """Drop every tensor, and queue whatever is unfinished anew."""
-        self._task: Iterator[Finished] = iter([])
+        self._task = iter([])
         self._branch = Branch()
         self._decoder = Decoder(self.network, self._branch, self.limits)
         self._plain_replies: deque[Reply] = deque()

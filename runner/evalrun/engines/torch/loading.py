@@ -43,7 +43,7 @@ def _device(gpus: int) -> str:
 def _read(config: EngineConfig, architecture: Any) -> Any:
     trusted = config.model.trust_remote_code
     capped = getattr(architecture.get_text_config(), "attn_logit_softcapping", None)
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
         config.weights,
         dtype=getattr(torch, config.dtype),
         trust_remote_code=trusted,
@@ -51,6 +51,7 @@ def _read(config: EngineConfig, architecture: Any) -> Any:
         attn_implementation="eager" if capped else None,  # the default kernel cannot cap
         output_loading_info=True,
     )
+    model, report = loaded
     # transformers fills absent weights with random numbers, and only logs it.
     if absent := sorted(report["missing_keys"]):
         raise ValueError(f"the files lack {len(absent)} of them, such as {absent[0]}")
