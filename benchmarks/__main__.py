@@ -10,6 +10,7 @@ from tests.support.needs import QUIET_ENVIRONMENT
 
 MODULES = {
     "agreement": "agreement",
+    "catalog": "catalog",
     "vllm": "vllm_tokens",
     "endpoint": "endpoint",
     "sandbox": "sandbox",

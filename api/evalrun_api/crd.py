@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema
 
+from evalrun_api import catalog
 from evalrun_api.base import GROUP, VERSION
 from evalrun_api.fleet import EvalFleetSpec
 from evalrun_api.fleet_status import EvalFleetStatus
@@ -131,7 +132,40 @@ def _spec_schema(resource: Resource) -> Schema:
         # A default that the API server filled in would hide the template's setting.
         for field in schema["properties"]["models"]["items"]["properties"].values():
             field.pop("default", None)
+    run = schema["properties"]["template"] if resource is FLEET else schema
+    _leave_room_for_benchmarks(run["properties"]["evaluators"]["items"])
     return schema
+
+
+def _leave_room_for_benchmarks(evaluator: Schema) -> None:
+    """What a benchmark supplies is required only without one, and has no default that would hide it."""
+    paths = {path for each in catalog.benchmarks().values() for path, _ in catalog.leaves(each.evaluator)}
+    for path in sorted({("label",), *paths}):
+        section = evaluator
+        for depth, name in enumerate(path):
+            if name not in section.get("properties", {}):
+                break
+            if name in section.get("required", ()):
+                section["required"].remove(name)
+                evaluator["x-kubernetes-validations"].append(_required_without_a_benchmark(path[: depth + 1]))
+            if not section.get("required"):
+                section.pop("required", None)
+            section = section["properties"][name]
+            section.pop("default", None)
+    # The keys of a list must always be there.
+    label, benchmark = evaluator["properties"]["label"], evaluator["properties"]["benchmark"]
+    label |= {"default": "", "pattern": f"^$|{label['pattern']}"}
+    benchmark["enum"] = ["", *catalog.benchmarks()]
+
+
+def _required_without_a_benchmark(path: tuple[str, ...]) -> Schema:
+    field, parent = ".".join(path), ".?".join(path[:-1])
+    is_given = "self.label != ''" if field == "label" else f"has(self.{field})"
+    unless = f"!self.?{parent}.hasValue() || " if parent else ""
+    return {
+        "rule": f"self.benchmark != '' || {unless}{is_given}",
+        "message": f"{field} is required without a benchmark",
+    }
 
 
 def _status_schema(resource: Resource) -> Schema:

@@ -1,9 +1,10 @@
 """The part of the spec that says what is asked and how it is scored."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from evalrun_api import catalog
 from evalrun_api.agent import Agent
 from evalrun_api.arena import Arena
 from evalrun_api.base import Name, Rule, Section, Text, Uri
@@ -42,6 +43,8 @@ class Dataset(Section):
     """A file, a prefix or a glob: s3://, hf://, https:// or a path."""
     keys: dict[str, Name | list[Name]] = Field(default={}, max_length=32)
     """Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list."""
+    derive: dict[str, Text] = Field(default={}, max_length=32)
+    """Key to a Jinja expression over the row's columns, for a key that no column holds. keys wins over it."""
     labels: Uri | None = None
     """A second file, whose columns are added to the rows with the same id."""
     predictions: Uri | None = None
@@ -89,6 +92,8 @@ class FewShot(Section):
     """A column: each row sees only examples that share its value."""
     answer_template: Text | None = None
     """Jinja for an example's answer. Default: its gold answer."""
+    answer_separator: str = Field(default=" ", max_length=64)
+    """Between an example's prompt and its answer, without a chat template."""
 
 
 class Prompt(Section):
@@ -98,6 +103,8 @@ class Prompt(Section):
     """Sandboxed Jinja over the keys and the row's columns."""
     system: Text | None = None
     """System message; Jinja like template. Without a chat template it is the prompt's first paragraph."""
+    system_separator: str = Field(default="\n\n", max_length=64)
+    """Between the system message and the rest, without a chat template."""
     few_shot: FewShot | None = None
     """Solved examples."""
 
@@ -123,7 +130,13 @@ class Evaluator(Section):
     """One dataset, asked and scored in one way."""
 
     label: Label
-    """Names the evaluator in results, status and Prometheus."""
+    """Names the evaluator in results, status and Prometheus. Default: the benchmark's name."""
+    benchmark: str = Field(default="", max_length=63)
+    """A name from `evalrun benchmarks`. It supplies every other field, and a field that is set here wins."""
+    mirror: Uri | None = None
+    """Where `evalrun mirror` copied the benchmark's data to, for a cluster that cannot reach the hub."""
+    definition: Name | None = None
+    """The benchmark and version that the fields came from. evalrun sets it."""
     eval_type: EvalTypeName
     """The shape of a row."""
     metrics: list[Name] = Field(default=[], max_length=16)
@@ -161,28 +174,34 @@ class Evaluator(Section):
 
     rules = (
         Rule(
+            "mirror works only with benchmark",
+            "!has(self.mirror) || self.benchmark != ''",
+            lambda e: e.mirror is None,
+        ),
+        Rule(
             "useSemanticJudge works only with evalType key2_qa",
-            "!self.useSemanticJudge || self.evalType == 'key2_qa'",
+            "!self.useSemanticJudge || self.?evalType.orValue('key2_qa') == 'key2_qa'",
             lambda e: not e.use_semantic_judge or e.eval_type == "key2_qa",
         ),
         Rule(
             "classes works only with evalType key3_q_choices_a or key3_q_choices_as",
-            "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')",
+            "!has(self.classes) || self.?evalType.orValue('key3_q_choices_a').startsWith('key3_q_choices_a')",
             lambda e: e.classes is None or e.eval_type.startswith("key3_q_choices_a"),
         ),
         Rule(
             "agent works only with evalType data_analysis",
-            "!has(self.agent) || self.evalType == 'data_analysis'",
+            "!has(self.agent) || self.?evalType.orValue('data_analysis') == 'data_analysis'",
             lambda e: e.agent is None or e.eval_type == "data_analysis",
         ),
         Rule(
             "arena works only with evalType arena",
-            "!has(self.arena) || self.evalType == 'arena'",
+            "!has(self.arena) || self.?evalType.orValue('') == 'arena'",
             lambda e: e.arena is None or e.eval_type == "arena",
         ),
         Rule(
             "an arena has the one metric elo, one sample for each row, and no groupBy",
-            "self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1"
+            "self.?evalType.orValue('') != 'arena'"
+            " || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1"
             " && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))",
             lambda e: (
                 e.eval_type != "arena"
@@ -190,6 +209,11 @@ class Evaluator(Section):
             ),
         ),
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_the_catalog(cls, given: Any) -> Any:
+        return catalog.expanded(given) if isinstance(given, dict) and given.get("benchmark") else given
 
     @property
     def arena_settings(self) -> Arena:

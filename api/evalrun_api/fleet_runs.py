@@ -59,7 +59,7 @@ class Expansion:
             Evaluator.model_validate(each.model_dump(exclude={"eval_interval"}))
             for each in template.evaluators
         ]
-        return EvalRunSpec.model_construct(**dict(template, evaluators=evaluators))
+        return EvalRunSpec.model_construct(**dict(template)).model_copy(update={"evaluators": evaluators})
 
     @cached_property
     def _models(self) -> dict[str, Member]:

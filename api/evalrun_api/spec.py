@@ -10,10 +10,14 @@ from evalrun_api.gate import DNS_NAME, Gate
 from evalrun_api.model import Judge, Model
 from evalrun_api.workload import NameRef, Pod, Queue, Resources, Stages
 
-BY_LABEL: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["label"]}
+BY_LABEL: dict[str, Any] = {
+    "x-kubernetes-list-type": "map",
+    "x-kubernetes-list-map-keys": ["label", "benchmark"],
+}
 GATES_NAME_EVALUATORS = Rule(
     "gates[].evaluator must be the label of an evaluator",
-    "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))",
+    "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e,"
+    " g.evaluator == (e.label == '' ? e.benchmark : e.label)))",
     lambda s: {g.evaluator for g in s.gates} <= {e.label for e in s.evaluators},
 )
 
@@ -78,8 +82,8 @@ class EvalRunSpec(Section):
         Rule(
             "model is required unless every evaluator has dataset.keys.prediction or rates an arena",
             # CEL has no type for keys, whose values are a string or a list: dyn() reaches it all the same.
-            "has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue()"
-            " || (e.evalType == 'arena' && !e.?arena.?collect.orValue(false)))",
+            "has(self.model) || self.evaluators.all(e, dyn(e).?dataset.?keys.?prediction.hasValue()"
+            " || (e.?evalType.orValue('') == 'arena' && !e.?arena.?collect.orValue(false)))",
             lambda s: s.model is not None or all(e.is_recorded for e in s.evaluators),
         ),
         GATES_NAME_EVALUATORS,

@@ -474,10 +474,48 @@ spec:
                   description: One dataset, asked and scored in one way.
                   properties:
                     label:
-                      description: Names the evaluator in results, status and Prometheus.
+                      description: "Names the evaluator in results, status and Prometheus. Default: the benchmark's name."
                       maxLength: 63
-                      pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                      pattern: ^$|^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
                       type: string
+                      default: ''
+                    benchmark:
+                      default: ''
+                      description: A name from `evalrun benchmarks`. It supplies every other field, and a field that is set here wins.
+                      maxLength: 63
+                      type: string
+                      enum:
+                      - ''
+                      - gsm8k
+                      - math500
+                      - aime
+                      - mmlu
+                      - mmlu_pro
+                      - gpqa
+                      - bbh
+                      - arc_easy
+                      - arc_challenge
+                      - hellaswag
+                      - piqa
+                      - truthfulqa
+                      - squad
+                      - nq_open
+                      - wikitext2
+                      - humaneval
+                      - mbpp
+                      - mrpc
+                      - mnli
+                      - dabench
+                    mirror:
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                      description: Where `evalrun mirror` copied the benchmark's data to, for a cluster that cannot reach the hub.
+                    definition:
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      description: The benchmark and version that the fields came from. evalrun sets it.
                     evalType:
                       description: The shape of a row.
                       enum:
@@ -512,6 +550,13 @@ spec:
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
                           description: Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list.
+                          maxProperties: 32
+                          type: object
+                        derive:
+                          additionalProperties:
+                            maxLength: 65536
+                            type: string
+                          description: Key to a Jinja expression over the row's columns, for a key that no column holds. keys wins over it.
                           maxProperties: 32
                           type: object
                         labels:
@@ -600,8 +645,6 @@ spec:
                           - text
                           type: string
                           description: "How labels name a choice, where it is ambiguous: index from 0 or 1, letter, or the choice's text."
-                      required:
-                      - uri
                       type: object
                       x-kubernetes-validations:
                       - message: set limit or sample, not both
@@ -617,6 +660,10 @@ spec:
                           maxLength: 65536
                           type: string
                           description: System message; Jinja like template. Without a chat template it is the prompt's first paragraph.
+                        systemSeparator:
+                          description: Between the system message and the rest, without a chat template.
+                          maxLength: 64
+                          type: string
                         fewShot:
                           description: Solved examples.
                           properties:
@@ -639,16 +686,16 @@ spec:
                               maxLength: 65536
                               type: string
                               description: "Jinja for an example's answer. Default: its gold answer."
-                          required:
-                          - uri
-                          - count
+                            answerSeparator:
+                              description: Between an example's prompt and its answer, without a chat template.
+                              maxLength: 64
+                              type: string
                           type: object
                       type: object
                     generation:
                       description: How text is generated.
                       properties:
                         maxTokens:
-                          default: 512
                           description: Most new tokens in a reply, thinking included. A reply that reaches it counts as truncated.
                           maximum: 1000000
                           minimum: 1
@@ -861,27 +908,38 @@ spec:
                           maxLength: 32
                           type: string
                       type: object
-                  required:
-                  - label
-                  - evalType
-                  - dataset
                   type: object
                   x-kubernetes-validations:
+                  - message: mirror works only with benchmark
+                    rule: "!has(self.mirror) || self.benchmark != ''"
                   - message: useSemanticJudge works only with evalType key2_qa
-                    rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
+                    rule: "!self.useSemanticJudge || self.?evalType.orValue('key2_qa') == 'key2_qa'"
                   - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
-                    rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                    rule: "!has(self.classes) || self.?evalType.orValue('key3_q_choices_a').startsWith('key3_q_choices_a')"
                   - message: agent works only with evalType data_analysis
-                    rule: "!has(self.agent) || self.evalType == 'data_analysis'"
+                    rule: "!has(self.agent) || self.?evalType.orValue('data_analysis') == 'data_analysis'"
                   - message: arena works only with evalType arena
-                    rule: "!has(self.arena) || self.evalType == 'arena'"
+                    rule: "!has(self.arena) || self.?evalType.orValue('') == 'arena'"
                   - message: an arena has the one metric elo, one sample for each row, and no groupBy
-                    rule: self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
+                    rule: self.?evalType.orValue('') != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
+                  - rule: self.benchmark != '' || has(self.dataset)
+                    message: dataset is required without a benchmark
+                  - rule: self.benchmark != '' || !self.?dataset.hasValue() || has(self.dataset.uri)
+                    message: dataset.uri is required without a benchmark
+                  - rule: self.benchmark != '' || has(self.evalType)
+                    message: evalType is required without a benchmark
+                  - rule: self.benchmark != '' || self.label != ''
+                    message: label is required without a benchmark
+                  - rule: self.benchmark != '' || !self.?prompt.?fewShot.hasValue() || has(self.prompt.fewShot.count)
+                    message: prompt.fewShot.count is required without a benchmark
+                  - rule: self.benchmark != '' || !self.?prompt.?fewShot.hasValue() || has(self.prompt.fewShot.uri)
+                    message: prompt.fewShot.uri is required without a benchmark
                 maxItems: 256
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - label
+                - benchmark
                 x-kubernetes-list-type: map
               gates:
                 description: Conditions on the scores.
@@ -1355,9 +1413,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: model is required unless every evaluator has dataset.keys.prediction or rates an arena
-              rule: has(self.model) || self.evaluators.all(e, dyn(e.dataset).?keys.?prediction.hasValue() || (e.evalType == 'arena' && !e.?arena.?collect.orValue(false)))
+              rule: has(self.model) || self.evaluators.all(e, dyn(e).?dataset.?keys.?prediction.hasValue() || (e.?evalType.orValue('') == 'arena' && !e.?arena.?collect.orValue(false)))
             - message: gates[].evaluator must be the label of an evaluator
-              rule: '!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))'
+              rule: "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, g.evaluator == (e.label == '' ? e.benchmark : e.label)))"
             - message: the baselines model and previousCheckpoint work only in an EvalFleet; use run or uri
               rule: '!has(self.gates) || self.gates.all(g, !has(g.baseline) || has(g.baseline.uri) || has(g.baseline.run))'
           status:
@@ -2155,10 +2213,48 @@ spec:
                       description: One dataset, asked and scored in one way.
                       properties:
                         label:
-                          description: Names the evaluator in results, status and Prometheus.
+                          description: "Names the evaluator in results, status and Prometheus. Default: the benchmark's name."
                           maxLength: 63
-                          pattern: ^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
+                          pattern: ^$|^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$
                           type: string
+                          default: ''
+                        benchmark:
+                          default: ''
+                          description: A name from `evalrun benchmarks`. It supplies every other field, and a field that is set here wins.
+                          maxLength: 63
+                          type: string
+                          enum:
+                          - ''
+                          - gsm8k
+                          - math500
+                          - aime
+                          - mmlu
+                          - mmlu_pro
+                          - gpqa
+                          - bbh
+                          - arc_easy
+                          - arc_challenge
+                          - hellaswag
+                          - piqa
+                          - truthfulqa
+                          - squad
+                          - nq_open
+                          - wikitext2
+                          - humaneval
+                          - mbpp
+                          - mrpc
+                          - mnli
+                          - dabench
+                        mirror:
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                          description: Where `evalrun mirror` copied the benchmark's data to, for a cluster that cannot reach the hub.
+                        definition:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          description: The benchmark and version that the fields came from. evalrun sets it.
                         evalType:
                           description: The shape of a row.
                           enum:
@@ -2193,6 +2289,13 @@ spec:
                               additionalProperties:
                                 x-kubernetes-preserve-unknown-fields: true
                               description: Key to column, where they differ. A dotted path reaches inside; a list of columns makes a list.
+                              maxProperties: 32
+                              type: object
+                            derive:
+                              additionalProperties:
+                                maxLength: 65536
+                                type: string
+                              description: Key to a Jinja expression over the row's columns, for a key that no column holds. keys wins over it.
                               maxProperties: 32
                               type: object
                             labels:
@@ -2281,8 +2384,6 @@ spec:
                               - text
                               type: string
                               description: "How labels name a choice, where it is ambiguous: index from 0 or 1, letter, or the choice's text."
-                          required:
-                          - uri
                           type: object
                           x-kubernetes-validations:
                           - message: set limit or sample, not both
@@ -2298,6 +2399,10 @@ spec:
                               maxLength: 65536
                               type: string
                               description: System message; Jinja like template. Without a chat template it is the prompt's first paragraph.
+                            systemSeparator:
+                              description: Between the system message and the rest, without a chat template.
+                              maxLength: 64
+                              type: string
                             fewShot:
                               description: Solved examples.
                               properties:
@@ -2320,16 +2425,16 @@ spec:
                                   maxLength: 65536
                                   type: string
                                   description: "Jinja for an example's answer. Default: its gold answer."
-                              required:
-                              - uri
-                              - count
+                                answerSeparator:
+                                  description: Between an example's prompt and its answer, without a chat template.
+                                  maxLength: 64
+                                  type: string
                               type: object
                           type: object
                         generation:
                           description: How text is generated.
                           properties:
                             maxTokens:
-                              default: 512
                               description: Most new tokens in a reply, thinking included. A reply that reaches it counts as truncated.
                               maximum: 1000000
                               minimum: 1
@@ -2545,27 +2650,38 @@ spec:
                         evalInterval:
                           description: Replaces checkpoints.evalInterval for this evaluator.
                           x-kubernetes-int-or-string: true
-                      required:
-                      - label
-                      - evalType
-                      - dataset
                       type: object
                       x-kubernetes-validations:
+                      - message: mirror works only with benchmark
+                        rule: "!has(self.mirror) || self.benchmark != ''"
                       - message: useSemanticJudge works only with evalType key2_qa
-                        rule: "!self.useSemanticJudge || self.evalType == 'key2_qa'"
+                        rule: "!self.useSemanticJudge || self.?evalType.orValue('key2_qa') == 'key2_qa'"
                       - message: classes works only with evalType key3_q_choices_a or key3_q_choices_as
-                        rule: "!has(self.classes) || self.evalType.startsWith('key3_q_choices_a')"
+                        rule: "!has(self.classes) || self.?evalType.orValue('key3_q_choices_a').startsWith('key3_q_choices_a')"
                       - message: agent works only with evalType data_analysis
-                        rule: "!has(self.agent) || self.evalType == 'data_analysis'"
+                        rule: "!has(self.agent) || self.?evalType.orValue('data_analysis') == 'data_analysis'"
                       - message: arena works only with evalType arena
-                        rule: "!has(self.arena) || self.evalType == 'arena'"
+                        rule: "!has(self.arena) || self.?evalType.orValue('') == 'arena'"
                       - message: an arena has the one metric elo, one sample for each row, and no groupBy
-                        rule: self.evalType != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
+                        rule: self.?evalType.orValue('') != 'arena' || (!has(self.groupBy) && self.?generation.?samples.orValue(1) == 1 && (!has(self.metrics) || self.metrics.all(m, m == 'elo')))
+                      - rule: self.benchmark != '' || has(self.dataset)
+                        message: dataset is required without a benchmark
+                      - rule: self.benchmark != '' || !self.?dataset.hasValue() || has(self.dataset.uri)
+                        message: dataset.uri is required without a benchmark
+                      - rule: self.benchmark != '' || has(self.evalType)
+                        message: evalType is required without a benchmark
+                      - rule: self.benchmark != '' || self.label != ''
+                        message: label is required without a benchmark
+                      - rule: self.benchmark != '' || !self.?prompt.?fewShot.hasValue() || has(self.prompt.fewShot.count)
+                        message: prompt.fewShot.count is required without a benchmark
+                      - rule: self.benchmark != '' || !self.?prompt.?fewShot.hasValue() || has(self.prompt.fewShot.uri)
+                        message: prompt.fewShot.uri is required without a benchmark
                     maxItems: 256
                     minItems: 1
                     type: array
                     x-kubernetes-list-map-keys:
                     - label
+                    - benchmark
                     x-kubernetes-list-type: map
                   gates:
                     description: Conditions on the scores.
@@ -3039,7 +3155,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: gates[].evaluator must be the label of an evaluator
-                  rule: '!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, e.label == g.evaluator))'
+                  rule: "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, g.evaluator == (e.label == '' ? e.benchmark : e.label)))"
               models:
                 description: One run for each. A model is known by its displayName, or else by its name.
                 items:

@@ -26,7 +26,7 @@ class Execution:
 
     @cached_property
     def storage(self) -> Storage:
-        return Storage(self.spec.storage, _secret(reports.MODEL_HUB_TOKEN))
+        return Storage(self.spec.storage, secret(reports.MODEL_HUB_TOKEN))
 
     @property
     def run_folder(self) -> str:
@@ -44,13 +44,13 @@ class Execution:
         return (self.spec.judge_resources if role == "judge" else self.spec.infer_resources).gpus
 
     def model_storage(self, role: Role) -> Storage:
-        token = _secret(reports.JUDGE_HUB_TOKEN) if role == "judge" else None
+        token = secret(reports.JUDGE_HUB_TOKEN) if role == "judge" else None
         return Storage(self.spec.storage, token) if token else self.storage
 
     def api_key(self, role: Role) -> str | None:
-        return (_secret(reports.JUDGE_API_KEY) if role == "judge" else None) or _secret(reports.MODEL_API_KEY)
+        return (secret(reports.JUDGE_API_KEY) if role == "judge" else None) or secret(reports.MODEL_API_KEY)
 
 
-def _secret(variable: str) -> str | None:
+def secret(variable: str) -> str | None:
     # A Secret made from a file usually ends in a newline.
     return os.environ.get(variable, "").strip() or None

@@ -2,11 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from evalrun import extras
 from evalrun.errors import InvalidInput
-from evalrun.results import reading
+from evalrun.results import reading, tables
 from evalrun.storage import Storage, uris
 from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary
@@ -17,20 +17,6 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str] | Summary | EvalRunStatus
 """A summary, its URI, or the status of a run that has results."""
 
-_FIGURES = ["value", "stderr", "low", "high"]
-_COLUMNS = [
-    "run",
-    "model",
-    "step",
-    "evaluator",
-    "metric",
-    *_FIGURES,
-    "rows",
-    "valid",
-    "truncated",
-    "unparsed",
-]
-
 
 def scores(*sources: Source) -> "DataFrame":
     """One row for each result, evaluator and metric. A figure that does not exist is NaN."""
@@ -38,8 +24,10 @@ def scores(*sources: Source) -> "DataFrame":
     from pandas import DataFrame
 
     storage = Storage()
-    rows = [row for source in sources for row in _score_rows(_result(storage, source).summary)]
-    return DataFrame(rows, columns=_COLUMNS).astype({"step": "Int64"} | dict.fromkeys(_FIGURES, "float64"))
+    rows = [row for source in sources for row in tables.score_rows(_result(storage, source).summary)]
+    return DataFrame(rows, columns=tables.SCORE_COLUMNS).astype(
+        {"step": "Int64"} | dict.fromkeys(tables.FIGURES, "float64")
+    )
 
 
 def samples(source: Source, evaluator: str | None = None) -> "DataFrame":
@@ -49,11 +37,7 @@ def samples(source: Source, evaluator: str | None = None) -> "DataFrame":
 
     storage = Storage()
     result = _result(storage, source)
-    labels = list(result.summary.evaluators)
-    label = labels[0] if evaluator is None and len(labels) == 1 else evaluator
-    if label not in labels:
-        raise InvalidInput(f"Name one of the result's evaluators: {', '.join(labels)}.")
-    return DataFrame(list(reading.samples(storage, result, label)))
+    return DataFrame(list(reading.samples(storage, result, result.label(evaluator))))
 
 
 def _result(storage: Storage, source: Source) -> reading.Result:
@@ -63,13 +47,3 @@ def _result(storage: Storage, source: Source) -> reading.Result:
     if uri is None:
         raise InvalidInput("This run has no results yet.")
     return reading.load(storage, uris.absolute(uri, Path.cwd()))
-
-
-def _score_rows(summary: Summary) -> list[dict[str, Any]]:
-    origin = summary.provenance
-    head = {"run": origin["run"], "model": (origin["model"] or {}).get("name"), "step": origin.get("step")}
-    return [
-        head | dict(result) | {"evaluator": label, "metric": metric} | dict(estimate)
-        for label, result in summary.evaluators.items()
-        for metric, estimate in result.metrics.items()
-    ]

@@ -14,11 +14,21 @@ from ruamel.yaml.error import YAMLError
 from evalrun.errors import InvalidInput
 from evalrun.storage import uris
 from evalrun_api.fleet import EvalFleet
+from evalrun_api.model import Model
 from evalrun_api.spec import EvalRun
 
 _KINDS: dict[str, type[EvalRun | EvalFleet]] = {"EvalRun": EvalRun, "EvalFleet": EvalFleet}
 _URI_FIELDS = {"uri", "chatTemplateUri", "labels", "predictions", "files"}
-_FREE_FORM = {"keys", "engineArgs", "chatTemplateArgs", "pod", "stages", "headers", "headersFromEnv"}
+_FREE_FORM = {
+    "keys",
+    "derive",
+    "engineArgs",
+    "chatTemplateArgs",
+    "pod",
+    "stages",
+    "headers",
+    "headersFromEnv",
+}
 
 
 def load(path: Path) -> EvalRun:
@@ -34,6 +44,13 @@ def load_any(path: Path) -> EvalRun | EvalFleet:
 def anchored(origin: str, fields: dict[str, Any], base: Path) -> EvalRun | EvalFleet:
     checked = validated(origin, fields)
     return validated(origin, _anchored(checked.model_dump(mode="json", exclude_unset=True), base))
+
+
+def model(fields: dict[str, Any], base: Path) -> Model:
+    try:
+        return Model.model_validate(_anchored(fields, base, "model"))
+    except ValidationError as error:
+        raise InvalidInput(f"The model is not valid: {_field_problem(Model, error.errors()[0])}") from error
 
 
 def document(path: Path) -> dict[str, Any]:

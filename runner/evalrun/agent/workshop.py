@@ -14,6 +14,7 @@ from evalrun.sandbox.sessions import Session, Sessions
 from evalrun_api.spec import EvalRunSpec
 
 LIBRARIES = ("pandas", "numpy", "scipy", "sklearn", "statsmodels", "matplotlib")
+PRELOADED = ("evalrun.agent.libraries",)
 
 
 def devices(spec: EvalRunSpec) -> set[bool]:
@@ -34,7 +35,7 @@ class Workshop:
         self._read_table = read_table
         self._tables = tempfile.TemporaryDirectory(prefix="evalrun-tables-")
         self._fetching = threading.Lock()
-        self._sandboxes = {each: Sessions(each, ["evalrun.agent.libraries"]) for each in confinements}
+        self._sandboxes = {each: Sessions(each, PRELOADED) for each in confinements}
         self._sessions: dict[str, Session] = {}
         self._is_closing = False
         # More than the cores, since a step may sleep. Waiting for a core costs a step none of its time.

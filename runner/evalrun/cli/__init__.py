@@ -5,12 +5,13 @@ import importlib
 import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from evalrun.errors import EvalrunError, InvalidInput
 
 EXIT_FAILED, EXIT_INVALID, EXIT_BLOCKED, EXIT_INTERRUPTED = 1, 2, 3, 130
+_RESULT = "URI of a summary.json, latest.json or passed.json, or an EvalRun's [NAMESPACE/]NAME"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,13 +40,67 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    run = command("run", "Run a manifest here. An unfinished execution of it resumes.")
+    _add_run(command("run", "Run a manifest, or benchmarks by name. An unfinished execution resumes."))
     validate = command("validate", "Check a manifest and its data, and show a prompt. No model is loaded.")
+    validate.add_argument("-f", "--file", type=Path, required=True, help="the manifest")
+    _add_init(command("init", "Guess a dataset's eval type and keys, and write a manifest."))
+    command("benchmarks", "List the benchmarks that an evaluator can name.")
+    mirror = command("mirror", "Copy benchmarks' data from the hub, for a cluster that cannot reach it.")
+    mirror.add_argument("target", metavar="URI", help="an s3:// prefix or a folder")
+    mirror.add_argument("names", metavar="BENCHMARK", nargs="*", help="default: all")
     compare = command("compare", "Compare two results row by row: B minus A.")
-    for each in (run, validate):
-        each.add_argument("-f", "--file", type=Path, required=True, help="the manifest")
-    compare.add_argument("first", metavar="A", help="URI of a summary.json, latest.json or passed.json")
+    compare.add_argument("first", metavar="A", help=_RESULT)
     compare.add_argument("second", metavar="B", help="the same, for the result to judge")
-    for each in (run, compare):
-        each.add_argument("--json", dest="as_json", action="store_true", help="print JSON, not a table")
+    _add_json(compare)
+    _add_export(command("export", "Write a result as CSV, Parquet, JUnit XML or Markdown."))
+    _add_view(command("view", "Serve the web viewer."))
+    gc = command("gc", "Remove old responses that no unfinished run needs.")
+    gc.add_argument("uri", metavar="URI", help="the runs' output.uri")
+    gc.add_argument("--older-than", type=float, required=True, metavar="DAYS", help="stored this long ago")
+    gc.add_argument("--dry-run", action="store_true", help="only say what would go")
     return parser
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON, not a table")
+
+
+def _add_model(add: Callable[..., object]) -> None:
+    add("--model", metavar="NAME", help="a hub id, a folder, or an endpoint's name for the model")
+    add("--endpoint", metavar="URL", help="an OpenAI-compatible server that has the model")
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("-f", "--file", type=Path, help="the manifest")
+    source.add_argument("--benchmark", action="append", metavar="NAME", help="may be given several times")
+    _add_json(parser)
+    add = parser.add_argument_group("with --benchmark").add_argument
+    _add_model(add)
+    add("--limit", type=int, metavar="N", help="use only the first rows")
+    add("--mirror", metavar="URI", help="where `evalrun mirror` copied the data to")
+    add("--output", metavar="URI", help="where the results go; default: results")
+
+
+def _add_init(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help="a file, a prefix or a glob")
+    _add_model(parser.add_argument)
+    parser.add_argument("-o", "--output", default="evalrun.yaml", help="default: evalrun.yaml; - prints it")
+
+
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("result", metavar="RESULT", help=_RESULT)
+    add("--format", choices=("csv", "parquet", "junit", "markdown"), help="default: by the output's name")
+    add("-o", "--output", type=Path, metavar="FILE", help="default: stdout")
+    add("--evaluator", metavar="LABEL", help="whose samples a CSV or Parquet file holds")
+    add("--scores", action="store_true", help="a CSV or Parquet file holds the scores, not the samples")
+
+
+def _add_view(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("uri", metavar="URI", help="an output.uri, a folder below it, or an EvalRun's [NAMESPACE/]NAME")
+    add("--port", type=int, default=8765, metavar="N", help="default: 8765; 0 takes a free one")
+    add("--host", default="127.0.0.1", help="any but a loopback address needs EVALRUN_VIEW_TOKEN")
+    add("--allow-host", action="append", default=[], metavar="NAME", help="a name that browsers reach it by")
+    _add_model(parser.add_argument_group("the data-analysis playground").add_argument)

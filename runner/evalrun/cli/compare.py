@@ -3,15 +3,14 @@
 import dataclasses
 import json
 import logging
-from pathlib import Path
 from typing import Any
 
 from evalrun.cli import display
 from evalrun.errors import InvalidInput
-from evalrun.results import reading
+from evalrun.results import naming, reading, wording
 from evalrun.results.comparison import Comparison
 from evalrun.statistics.paired import Difference
-from evalrun.storage import Storage, uris
+from evalrun.storage import Storage
 
 log = logging.getLogger(__name__)
 _FLIPS_SHOWN = 20
@@ -20,7 +19,7 @@ _NOT_FOR_ARENAS = "ratings compare only within one arena; put the models of both
 
 def main(first: str, second: str, as_json: bool) -> int:
     storage = Storage()
-    before, after = (reading.load(storage, uris.absolute(uri, Path.cwd())) for uri in (first, second))
+    before, after = (reading.load(storage, naming.resolve(uri)) for uri in (first, second))
     labels = [label for label in after.summary.evaluators if label in before.summary.evaluators]
     arenas = [
         label for label in labels if any(each.summary.evaluators[label].arena for each in (before, after))
@@ -28,7 +27,7 @@ def main(first: str, second: str, as_json: bool) -> int:
     if arenas and arenas == labels:
         raise InvalidInput(f"{arenas[0]}: {_NOT_FOR_ARENAS}.")
     labels = [label for label in labels if label not in arenas]
-    comparisons = {label: Comparison(storage, before, after, label) for label in labels}
+    comparisons = {label: Comparison.read(storage, before, after, label) for label in labels}
     differences = {
         label: {m: each.difference(m) for m in each.metrics} for label, each in comparisons.items()
     }
@@ -66,8 +65,8 @@ def _print_table(differences: dict[str, dict[str, Difference]]) -> None:
     table = display.table("Evaluator", "Metric", "B - A", "95% interval", "p", "Pairs", numbers_from=2)
     for label, by_metric in differences.items():
         for metric, found in by_metric.items():
-            figures = display.number(found.value, "+"), display.interval(found.low, found.high)
-            table.add_row(label, metric, *figures, display.number(found.p_value), str(found.pairs))
+            figures = wording.number(found.value, "+"), wording.interval(found.low, found.high)
+            table.add_row(label, metric, *figures, wording.number(found.p_value), str(found.pairs))
     display.console().print(table)
 
 
@@ -76,4 +75,4 @@ def _print_flips(comparisons: dict[str, Comparison]) -> None:
         if flips := comparison.flips():
             print(f"\n{label}: {len(flips)} rows flipped (lines of B's samples.jsonl; --json lists all)")
             for flip in flips[:_FLIPS_SHOWN]:
-                print(f"  line {flip.line}: {display.number(flip.before)} -> {display.number(flip.after)}")
+                print(f"  line {flip.line}: {wording.number(flip.before)} -> {wording.number(flip.after)}")

@@ -11,6 +11,7 @@ from evalrun.cli import EXIT_BLOCKED, EXIT_FAILED, EXIT_INVALID, display
 from evalrun.cli.progress import Bars
 from evalrun.fleet import local as fleets
 from evalrun.fleet.local import FleetSummary
+from evalrun.results import wording
 from evalrun.scoring import publishing
 from evalrun_api.fleet import EvalFleet
 from evalrun_api.fleet_runs import Expansion
@@ -59,6 +60,6 @@ def _leaderboard(result: FleetSummary) -> Table:
         gates = "blocked" if place.blocked else "hold" if result.runs[place.run].gates else ""
         step = "" if place.step is None else str(place.step)
         table.add_row(
-            display.inert(place.model), gates, step, display.number(place.overall), str(place.rank or "")
+            wording.inert(place.model), gates, step, wording.number(place.overall), str(place.rank or "")
         )
     return table

@@ -1,12 +1,15 @@
 """`evalrun run`."""
 
 from pathlib import Path
+from typing import Any
 
 from rich.table import Table
 
 from evalrun import local, manifest
-from evalrun.cli import EXIT_BLOCKED, display, fleet, ratings
+from evalrun.cli import EXIT_BLOCKED, display, flags, fleet, ratings
 from evalrun.cli.progress import Bars
+from evalrun.errors import InvalidInput
+from evalrun.results import wording
 from evalrun.scoring.publishing import as_json as summary_json
 from evalrun_api.fleet import EvalFleet
 from evalrun_api.summary import Estimate, Summary
@@ -14,9 +17,14 @@ from evalrun_api.summary import Estimate, Summary
 _MOST_GROUPS_SHOWN = 60
 
 
-def main(file: Path, as_json: bool) -> int:
-    run = manifest.load_any(file)
-    manifest.make_importable(file)
+def main(file: Path | None, as_json: bool, benchmark: list[str] | None, **given: Any) -> int:
+    if file is None:
+        run = manifest.anchored("The command", _of_benchmarks(benchmark or [], **given), Path.cwd())
+    elif extra := [name for name, value in given.items() if value is not None]:
+        raise InvalidInput(f"--{extra[0]} goes with --benchmark. With -f, set it in the manifest.")
+    else:
+        run = manifest.load_any(file)
+        manifest.make_importable(file)
     if isinstance(run, EvalFleet):
         return fleet.run(run, as_json, _show)
     with Bars() as bars:
@@ -28,12 +36,31 @@ def main(file: Path, as_json: bool) -> int:
     return EXIT_BLOCKED if summary.is_blocked else 0
 
 
+def _of_benchmarks(
+    names: list[str],
+    model: str | None,
+    endpoint: str | None,
+    limit: int | None,
+    mirror: str | None,
+    output: str | None,
+) -> flags.Fields:
+    if not model:
+        raise InvalidInput("--benchmark needs --model.")
+    shared = {"mirror": mirror, "dataset": {"limit": limit}}
+    spec = {
+        "model": flags.model_fields(model, endpoint),
+        "evaluators": [{"benchmark": name, **shared} for name in names],
+        "output": {"uri": output or "results"},
+    }
+    return flags.document(model, spec)
+
+
 def _show(summary: Summary) -> None:
     console = display.console()
     for table in (_scores(summary), *ratings.tables(summary)):
         if table.row_count:
             console.print(table)
-    console.print(display.inert("\n".join(["", *_remarks(summary)])), soft_wrap=True)
+    console.print(wording.inert("\n".join(["", *_remarks(summary)])), soft_wrap=True)
 
 
 def _scores(summary: Summary) -> Table:
@@ -41,8 +68,8 @@ def _scores(summary: Summary) -> Table:
 
     def add(title: str, metrics: dict[str, Estimate], rows: int | str) -> None:
         for index, (name, each) in enumerate(metrics.items()):
-            shown = display.number(each.value), display.interval(each.low, each.high)
-            table.add_row("" if index else display.inert(title), name, *shown, "" if index else str(rows))
+            shown = wording.number(each.value), wording.interval(each.low, each.high)
+            table.add_row("" if index else wording.inert(title), name, *shown, "" if index else str(rows))
 
     for label, result in summary.evaluators.items():
         add(label, result.metrics, result.valid)
@@ -57,17 +84,15 @@ def _scores(summary: Summary) -> Table:
 def _remarks(summary: Summary) -> list[str]:
     lines = []
     for label, result in summary.evaluators.items():
-        counts = {"truncated": result.truncated, "unparsed": result.unparsed} | result.notes
-        counts |= {f"invalid ({code})": count for code, count in result.errors.items()}
-        if found := ", ".join(f"{count} {name}" for name, count in counts.items() if count):
+        if found := wording.doubts(result):
             lines.append(f"{label}: of {result.rows} rows, {found}")
         lines += ratings.remarks(label, result)
         for metric, agreed in (result.judge_agreement or {}).items():
-            share, kappa = display.number(agreed.agreement.value), display.number(agreed.kappa)
+            share, kappa = wording.number(agreed.agreement.value), wording.number(agreed.kappa)
             lines.append(f"{label}: {metric} agrees with {share} of {agreed.rows} labels (kappa {kappa})")
     for gate in summary.gates:
-        subject = " ".join(filter(None, [gate.evaluator, gate.group, gate.metric]))
-        lines.append(f"Gate {subject}: {gate.verdict}{', blocking' if gate.blocking else ''}: {gate.message}")
+        verdict = f"{gate.verdict}, blocking" if gate.blocking else gate.verdict
+        lines.append(f"Gate {wording.subject(gate)}: {verdict}: {gate.message}")
     for title, requests in (("Requests", summary.requests), ("Judge requests", summary.judge_requests)):
         if requests:
             failed = f", {requests.failed} failed" if requests.failed else ""

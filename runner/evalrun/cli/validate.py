@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from evalrun import local, manifest
-from evalrun.cli import display, fleet
+from evalrun.cli import fleet
 from evalrun.errors import Unavailable
 from evalrun.execution import Execution
 from evalrun.planning.draft import draft
+from evalrun.results import wording
 from evalrun_api.fleet import EvalFleet
 from evalrun_api.spec import EvalRun
 
@@ -41,5 +42,5 @@ def _check(run: EvalRun) -> int:
             f"{label}: {planned.rows} rows, {planned.invalid} invalid; metrics: {', '.join(planned.metrics)}"
         )
         if planned.first_prompt is not None:
-            print(f"--- first prompt ---\n{display.inert(planned.first_prompt)}\n--- end ---")
+            print(f"--- first prompt ---\n{wording.inert(planned.first_prompt)}\n--- end ---")
     return len(drafted.requests)

@@ -6,6 +6,7 @@ from typing import Any
 
 from evalrun.datasets import LabelReader, MissingColumn, Record, as_list, as_text, lookup
 from evalrun.errors import InvalidRow
+from evalrun.prompts import templates
 from evalrun.storage import Storage
 from evalrun_api.evaluator import Evaluator
 
@@ -23,7 +24,10 @@ class Cells:
     labels: LabelReader
 
     def need(self, key: str) -> Any:
-        path = self.evaluator.dataset.keys.get(key, key)
+        dataset = self.evaluator.dataset
+        if key in dataset.derive and key not in dataset.keys:
+            return templates.evaluate(dataset.derive[key], self.columns)
+        path = dataset.keys.get(key, key)
         try:
             if isinstance(path, list):
                 return [lookup(self.columns, each) for each in path]

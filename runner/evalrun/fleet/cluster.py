@@ -55,6 +55,20 @@ def wait(address: Address, timeout: float | None) -> Json:
         time.sleep(_POLL_SECONDS)
 
 
+def results_uri(namespace: str | None, name: str) -> str:
+    address = Address("EvalRun", namespace or _present_namespace(), name)
+    body = _request("GET", address)
+    if not (uri := body["status"].get("resultsUri")):
+        raise InvalidInput(f"EvalRun {name} has no results: {_why(body)['message']}", "NoResults")
+    return str(uri)
+
+
+def _present_namespace() -> str:
+    _connect().close()  # says what is wrong with the kubeconfig
+    _, current = config.list_kube_config_contexts(os.environ.get("KUBECONFIG"))  # type: ignore[no-untyped-call]
+    return str(current["context"].get("namespace", "default"))
+
+
 def _why(body: Json) -> Json:
     conditions: list[Json] = body["status"].get("conditions", [])
     return next((c for c in conditions if c["type"] == "Ready"), {"message": "no operator has seen it"})

@@ -142,6 +142,10 @@ def _question(row: Row) -> str:
     return digest(texts) if any(texts) else ""
 
 
+def _asked(row: Row) -> dict[str, str]:
+    return {title: text.strip() for title, text in setting(row).items() if text.strip()}
+
+
 def _prompt(row: Row) -> str:
     return row.cluster or _question(row)
 
@@ -169,7 +173,7 @@ def _grade_response(evidence: Evidence, fought: list[_Fought]) -> None:
         pred=keys["response"],
         statistics=(sum(shares), len(shares)),
         unparsed=not keys["response"],
-        details={"battles": fought},
+        details={"model": keys["model"], "asked": _asked(evidence.row), "battles": fought},
         notes=("truncated",) * keys["truncated"] + ("no_battle",) * (not fought),
     )
 

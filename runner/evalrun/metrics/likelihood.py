@@ -17,7 +17,8 @@ def likeliest(evidence: Evidence, ask: Ask, per_character: bool = False) -> Grad
     lengths = [len(choice) if per_character else 1 for choice in keys["choices"]]
     values = [likelihood.logprob / length for likelihood, length in zip(likelihoods, lengths, strict=True)]
     chosen = values.index(max(values))
-    return Grade(float(chosen == keys["label"]), chosen, details=_details(likelihoods))
+    details = _details(likelihoods) | {"choices": keys["choices"], "gold": keys["label"], "chosen": chosen}
+    return Grade(float(chosen == keys["label"]), chosen, details=details)
 
 
 def _details(likelihoods: Sequence[Likelihood]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from evalrun.engines.base import EngineConfig
 from evalrun.errors import InvalidInput
 from evalrun.hashing import digest
 from evalrun.models import chat_template, sources
@@ -166,3 +167,12 @@ def _read_text(storage: Storage, uri: str) -> str:
         return storage.read(uri).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InvalidInput(f"The chat template {uris.shown(uri)} is not UTF-8.", "BadTemplate") from error
+
+
+def engine_config(
+    storage: Storage, model: Model, pinned: PinnedModel, gpus: int = 0, api_key: str | None = None
+) -> EngineConfig:
+    """Fetches the pinned files."""
+    wanted = (pinned.weights, pinned.tokenizer, pinned.adapter) if pinned.weights else (None,) * 3
+    weights, tokenizer, adapter = (sources.fetch(storage, each) if each else "" for each in wanted)
+    return EngineConfig(model, weights, tokenizer, adapter, pinned.dtype, pinned.window, gpus, api_key)

@@ -33,14 +33,18 @@ class Prompter:
     def requests(self, row: Row) -> list[Request]:
         if self._ask is asks.WHOLE_TEXT:
             return [self._whole_text(row)]
-        messages = self._messages(row)
+        messages, prompt = self._messages(row), self._evaluator.prompt
         if self._ask.candidates:
-            context, templated = conversation.as_text(self._model, messages), self._model.template is not None
+            context = conversation.as_text(self._model, messages, prompt)
+            templated = self._model.template is not None
             return [
                 LikelihoodRequest(context, " " + each, templated) for each in self._ask.candidates(row.keys)
             ]
         samples = range(self._generation.samples)
-        return [conversation.generation_request(self._model, messages, self._generation, n) for n in samples]
+        return [
+            conversation.generation_request(self._model, messages, self._generation, n, prompt)
+            for n in samples
+        ]
 
     def _whole_text(self, row: Row) -> Request:
         """The context is given, not scored."""

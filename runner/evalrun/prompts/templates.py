@@ -1,8 +1,10 @@
 """Users' Jinja templates, sandboxed. A row's text is data in them, and is never rendered again."""
 
 import difflib
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -11,12 +13,22 @@ from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalrun.errors import InvalidInput, InvalidRow
+from evalrun.hashing import digest
 
 _ENVIRONMENT = ImmutableSandboxedEnvironment(
     undefined=jinja2.StrictUndefined,
     keep_trailing_newline=True,
     finalize=lambda value: "" if value is None else value,
 )
+
+
+def _shuffled(items: list[Any], seed: Any) -> list[Any]:
+    """The order depends on the seed and the length alone, so two lists can be shuffled alike."""
+    return [items[index] for index in sorted(range(len(items)), key=lambda index: digest([seed, index]))]
+
+
+_ENVIRONMENT.filters["shuffled"] = _shuffled
+_ENVIRONMENT.filters["without_brackets"] = lambda text: re.sub(r"\[[^\]\n]{0,200}\]", "", text)
 
 
 def variables_in(text: str, field: str) -> set[str]:
@@ -39,8 +51,22 @@ def variables_in(text: str, field: str) -> set[str]:
 
 
 def render(text: str, variables: Mapping[str, Any]) -> str:
-    try:
+    with _as_a_bad_row(variables):
         return _compiled(text).render(variables)
+
+
+def evaluate(expression: str, columns: Mapping[str, Any]) -> Any:
+    compute, variables = _compiled_expression(expression), {"row": columns, **columns}
+    with _as_a_bad_row(variables):
+        value = compute(variables)
+        # An undefined name raises only when it is used, and a filter may have left a generator.
+        return json.loads(json.dumps(value, default=list))
+
+
+@contextmanager
+def _as_a_bad_row(variables: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
     except jinja2.UndefinedError as error:
         missing = re.match(r"'(\w+)' is undefined", str(error))
         near = difflib.get_close_matches(missing[1], list(variables), n=1) if missing else []
@@ -53,3 +79,12 @@ def render(text: str, variables: Mapping[str, Any]) -> str:
 @lru_cache(maxsize=1024)
 def _compiled(text: str) -> jinja2.Template:
     return _ENVIRONMENT.from_string(text)
+
+
+@lru_cache(maxsize=1024)
+def _compiled_expression(text: str) -> Callable[[Mapping[str, Any]], Any]:
+    try:
+        return _ENVIRONMENT.compile_expression(text, undefined_to_none=False)
+    except jinja2.TemplateSyntaxError as error:
+        message = f"dataset.derive: {text!r:.80} is broken: {error.message}. Write it without braces."
+        raise InvalidInput(message, "BadTemplate") from error

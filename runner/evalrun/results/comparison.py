@@ -1,8 +1,9 @@
 """Two results of one evaluator, paired row by row."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from evalrun.results.reading import Result
 from evalrun.statistics import aggregates, paired
 from evalrun.storage import Storage
 
+Samples = Iterable[dict[str, Any]]
 _RowKey = tuple[str, int]
 
 
@@ -37,10 +39,15 @@ class Flip:
 class Comparison:
     """Rows are paired by eval_id; rows of equal content, in the order of their files."""
 
-    def __init__(self, storage: Storage, first: Result, second: Result, label: str) -> None:
-        self._before, self._after = _valid_rows(storage, first, label), _valid_rows(storage, second, label)
+    def __init__(self, first: Result, second: Result, label: str, before: Samples, after: Samples) -> None:
         self._sources = first.evaluator_provenance(label), second.evaluator_provenance(label)
+        self._before = _valid_rows(before, self._sources[0]["columns"])
+        self._after = _valid_rows(after, self._sources[1]["columns"])
         self._paired = [key for key in self._after if key in self._before]
+
+    @classmethod
+    def read(cls, storage: Storage, first: Result, second: Result, label: str) -> Self:
+        return cls(first, second, label, *(reading.samples(storage, each, label) for each in (first, second)))
 
     @property
     def metrics(self) -> list[str]:
@@ -80,11 +87,10 @@ class Comparison:
         return found
 
 
-def _valid_rows(storage: Storage, result: Result, label: str) -> dict[_RowKey, _Scored]:
-    names: dict[str, Any] = result.evaluator_provenance(label)["columns"]
+def _valid_rows(samples: Samples, names: dict[str, str]) -> dict[_RowKey, _Scored]:
     rows: dict[_RowKey, _Scored] = {}
     seen: Counter[str] = Counter()
-    for line, sample in enumerate(reading.samples(storage, result, label), 1):
+    for line, sample in enumerate(samples, 1):
         row_id = sample[names["id"]]
         seen[row_id] += 1
         if sample[names["valid"]]:

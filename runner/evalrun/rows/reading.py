@@ -23,11 +23,12 @@ class RowReader:
         self._type = EVAL_TYPES[evaluator.eval_type]
         self._labels = LabelReader(self._dataset.label_format)
         known = (*self._type.keys, *common_keys.NAMES)
-        if unknown := [key for key in self._dataset.keys if key not in known]:
-            message = (
-                f"dataset.keys.{unknown[0]} is no key of {self._type.name}, which has {', '.join(known)}."
-            )
+        named = [f"keys.{key}" for key in self._dataset.keys] + [f"derive.{k}" for k in self._dataset.derive]
+        if unknown := [name for name in named if name.partition(".")[2] not in known]:
+            message = f"dataset.{unknown[0]} is no key of {self._type.name}, which has {', '.join(known)}."
             raise InvalidInput(f"{message} Write key: column.", "InvalidSpec")
+        if derived := {"prediction", "humanLabel", "messages"} & (self._dataset.derive.keys()):
+            raise InvalidInput(f"{min(derived)} cannot be derived; name its column in keys.", "InvalidSpec")
         prompt = evaluator.prompt
         shown = variables_in(prompt.template or "", "template") | variables_in(prompt.system or "", "system")
         self._needs_question = self._type.has_question and (

@@ -92,7 +92,7 @@ class _Process:
 
     def _new_plots(self) -> tuple[bytes, ...]:
         """Read while the interpreter is stopped, so that it cannot swap a file."""
-        plots: list[str] = []
+        plots: list[bytes] = []
         for entry in sorted(os.scandir(self._folder), key=lambda entry: entry.name):
             status = entry.stat(follow_symlinks=False)
             is_plot = entry.name.endswith(".png") and entry.is_file(follow_symlinks=False)

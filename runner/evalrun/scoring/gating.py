@@ -24,7 +24,7 @@ def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult
         baseline = plan.baselines[uri] if uri in plan.baselines else read_baseline(execution, uri)
         try:
             has_it = baseline and label in baseline.summary.evaluators
-            return Comparison(execution.storage, baseline, own, label) if baseline and has_it else None
+            return Comparison.read(execution.storage, baseline, own, label) if baseline and has_it else None
         except NotFound:
             return None
 

@@ -26,7 +26,7 @@ def of(execution: Execution, plan: Plan) -> dict[str, Any]:
         "model": _model(execution, plan, "model") if plan.model else None,
         "judge": _model(execution, plan, "judge") if plan.judge else None,
         "evaluators": {
-            each.label: _evaluator(each, plan.evaluators[each.label]) for each in execution.spec.evaluators
+            each.label: of_evaluator(each, plan.evaluators[each.label]) for each in execution.spec.evaluators
         },
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in ("evalrun", "math-verify")},
@@ -53,11 +53,13 @@ def _model(execution: Execution, plan: Plan, role: Role) -> dict[str, Any]:
     }
 
 
-def _evaluator(evaluator: Evaluator, planned: EvaluatorPlan) -> dict[str, Any]:
+def of_evaluator(evaluator: Evaluator, planned: EvaluatorPlan) -> dict[str, Any]:
     resolved = metrics.resolve(evaluator, planned.metrics)
     generates = not evaluator.is_recorded and any(metric.ask is asks.GENERATE for metric in resolved)
     return {
+        "benchmark": evaluator.definition,
         "dataset": uris.shown(evaluator.dataset.uri),
+        "keys": evaluator.dataset.keys,
         "dataHash": planned.data_hash,
         "promptHash": planned.prompt_hash,
         "firstPrompt": planned.first_prompt,

@@ -14,7 +14,7 @@ from evalrun.agent.prompter import table_file
 from evalrun.engines.base import Engine, EngineConfig, stream
 from evalrun.errors import RunFailed
 from evalrun.execution import Execution, Role
-from evalrun.models import sources
+from evalrun.models import pinning
 from evalrun.planning.plan import Plan, file_uri, store_of
 from evalrun.requests import Failure, Outcome, Request
 from evalrun.scoring import ledger
@@ -104,20 +104,9 @@ class Computation:
         return self._execution.storage.read(file_uri(self._execution, self._plan, table_file(content_hash)))
 
     def _config(self) -> EngineConfig:
-        execution, role, pinned = self._execution, self._role, self._plan.pinned(self._role)
-        wanted = (pinned.weights, pinned.tokenizer, pinned.adapter) if pinned.weights else (None,) * 3
-        storage = execution.model_storage(role)
-        weights, tokenizer, adapter = (sources.fetch(storage, each) if each else "" for each in wanted)
-        return EngineConfig(
-            model=execution.model(role),
-            weights=weights,
-            tokenizer=tokenizer,
-            adapter=adapter,
-            dtype=pinned.dtype,
-            window=pinned.window,
-            gpus=execution.gpus(role),
-            api_key=execution.api_key(role),
-        )
+        execution, role = self._execution, self._role
+        storage, model, pinned = execution.model_storage(role), execution.model(role), self._plan.pinned(role)
+        return pinning.engine_config(storage, model, pinned, execution.gpus(role), execution.api_key(role))
 
     def _write_attempt(self, engine: Engine) -> None:
         attempt = ledger.Attempt(

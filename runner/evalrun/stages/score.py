@@ -13,6 +13,7 @@ from evalrun.metrics.base import Evidence, joint_of
 from evalrun.planning import plan as plans
 from evalrun.planning.draft import about
 from evalrun.planning.plan import EvaluatorPlan
+from evalrun.report import cards, page
 from evalrun.results import reading
 from evalrun.scoring import evidence, gating, provenance, publishing
 from evalrun.scoring.judging import Judging
@@ -38,6 +39,7 @@ def _score(execution: Execution, report: Reporter) -> Summary:
     judging = Judging(execution, plan, ledger) if plan.judge else None
     meter = Meter(report, total=sum(each.rows for each in plan.evaluators.values()))
     results: dict[str, EvaluatorResult] = {}
+    misses: dict[str, list[cards.Card]] = {}
     pool = ProcessPool(cpus.available())
     try:
         for evaluator in execution.spec.evaluators:
@@ -49,7 +51,9 @@ def _score(execution: Execution, report: Reporter) -> Summary:
                     rows = joint.grade(rows, judging.verdict if judging else None)
                 elif judging:
                     rows = (judging.attach(row, evaluator) for row in rows)
-                result = _score_evaluator(execution, evaluator, planned, rows, pool, meter)
+                result, misses[evaluator.label] = _score_evaluator(
+                    execution, evaluator, planned, rows, pool, meter
+                )
                 results[evaluator.label] = joint.complete(result) if joint else result
     finally:
         pool.stop()  # type: ignore[no-untyped-call]
@@ -65,7 +69,9 @@ def _score(execution: Execution, report: Reporter) -> Summary:
         evaluators=results,
         gates=[],
     )
-    return summary.model_copy(update={"gates": gating.check(execution, plan, summary)})
+    summary = summary.model_copy(update={"gates": gating.check(execution, plan, summary)})
+    execution.storage.write(execution.uri(reading.REPORT_FILE), page(summary, misses))
+    return summary
 
 
 def _score_evaluator(
@@ -75,7 +81,7 @@ def _score_evaluator(
     evidences: Iterable[Evidence],
     pool: ProcessPool,
     meter: Meter,
-) -> EvaluatorResult:
+) -> tuple[EvaluatorResult, list[cards.Card]]:
     resolved = metrics.resolve(evaluator, planned.metrics)
     for grader in filter(None, (metric.grader for metric in resolved)):
         grader.check_setup(evaluator)
@@ -87,8 +93,10 @@ def _score_evaluator(
             meter.advance()
         samples.flush()
         execution.storage.write(uri, Path(samples.name))
+        samples.seek(0)
+        misses = cards.first_misses(samples, provenance.of_evaluator(evaluator, planned))
     if tally.problems.are_too_many(evaluator.max_invalid):
         raise RunFailed(
             f"{tally.problems.describe(evaluator.max_invalid)}\nAll rows are in {uri}.", "TooManyInvalidRows"
         )
-    return tally.result(uri, planned.notes)
+    return tally.result(uri, planned.notes), misses

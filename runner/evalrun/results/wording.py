@@ -1,0 +1,30 @@
+"""Figures and findings as people read them, in a terminal, a page or a pull request."""
+
+import re
+
+from evalrun_api.summary import EvaluatorResult, GateResult
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def number(value: float | None, sign: str = "") -> str:
+    return "n/a" if value is None else f"{value:{sign}.4f}" if abs(value) < 1e5 else f"{value:{sign}.4g}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "n/a" if low is None else f"{number(low)} to {number(high)}"
+
+
+def doubts(result: EvaluatorResult) -> str:
+    """The rows that are something other than right or wrong."""
+    counts = {"truncated": result.truncated, "unparsed": result.unparsed} | result.notes
+    counts |= {f"invalid ({code})": count for code, count in result.errors.items()}
+    return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+
+
+def subject(gate: GateResult) -> str:
+    return " ".join(filter(None, [gate.evaluator, gate.group, gate.metric]))

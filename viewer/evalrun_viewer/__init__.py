@@ -1,0 +1,1 @@
+"""The web viewer: results, arena votes and the data-analysis playground."""

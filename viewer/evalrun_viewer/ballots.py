@@ -1,0 +1,141 @@
+"""People's votes in an arena. Each is a file of its own, so voters cannot overwrite one another."""
+
+import random
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from math import comb
+from typing import Literal
+
+from evalrun.arena import winners
+from evalrun.arena.standings import Standings
+from evalrun.errors import InvalidInput
+from evalrun.hashing import digest
+from evalrun.storage import uris
+from evalrun_api.base import Record
+from evalrun_api.summary import ArenaResult, Estimate
+from evalrun_viewer.index import SampleIndex
+from evalrun_viewer.shelf import Shelf, Shelved
+
+Battle = tuple[str, str, float, str]
+"""Two models, the first one's share, and the prompt."""
+
+
+class Vote(Record):
+    format_version: Literal[1] = 1
+    model_a: str
+    model_b: str
+    winner: Literal["A", "B", "TIE"]
+    responses: tuple[str, str]
+    """The eval_id of each."""
+    prompt: str
+    at: str
+
+
+@dataclass(frozen=True)
+class Response:
+    line: int
+    id: str
+    model: str
+    prompt: str
+    battles: list[Battle]
+
+
+class Ring:
+    """One arena's responses."""
+
+    def __init__(self, index: SampleIndex) -> None:
+        self.index, self.responses = index, {each.line: each for each in _responses(index)}
+        by_prompt: dict[str, dict[str, Response]] = defaultdict(dict)
+        for each in self.responses.values():
+            by_prompt[each.prompt].setdefault(each.model, each)
+        self.contests = [list(entered.values()) for entered in by_prompt.values() if len(entered) > 1]
+
+    def draw(self) -> list[Response]:
+        """Every pair is equally likely, in either order."""
+        [contest] = random.choices(self.contests, [comb(len(each), 2) for each in self.contests])
+        return random.sample(contest, 2)
+
+    def judged(self) -> list[Battle]:
+        """Each battle is told by both its sides."""
+        return [
+            battle for each in self.responses.values() for battle in each.battles if battle[0] < battle[1]
+        ]
+
+    def rate(self, battles: Iterable[Battle], anchor: str | None) -> tuple[dict[str, Estimate], ArenaResult]:
+        standings = Standings()
+        for first, second, share, prompt in battles:
+            standings.add(first, second, [share], prompt)
+        return standings.rate({each.model for each in self.responses.values()}, anchor)
+
+
+class BallotBox:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._read = lru_cache(None)(self._read_vote)
+        self._ring = lru_cache(8)(Ring)
+
+    def ring(self, shelved: Shelved, label: str) -> Ring:
+        return self._ring(self._shelf.index(shelved, label))
+
+    def cast(self, shelved: Shelved, label: str, ballot: str, lines: Sequence[int], winner: str) -> None:
+        """A ballot that is sent twice counts once."""
+        first, second = map(self.ring(shelved, label).responses.get, lines)
+        uri = uris.join(shelved.folder, "votes", label, f"{ballot}.json")
+        is_pair = first and second and first.prompt == second.prompt and first.model != second.model
+        is_sound = (
+            re.fullmatch("[0-9a-f]{32}", ballot) and winner in ("A", "B", "TIE") and self._shelf.holds(uri)
+        )
+        if not (first and second and is_pair and is_sound):
+            raise InvalidInput("This ballot is not one of this arena's. Open the voting page again.")
+        sides = {"modelA": first.model, "modelB": second.model, "responses": (first.id, second.id)}
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        vote = Vote.model_validate(sides | {"winner": winner, "prompt": first.prompt, "at": now})
+        if not self._shelf.storage.exists(uri):
+            self._shelf.storage.write(uri, vote.model_dump_json().encode())
+
+    def count(self, shelved: Shelved, label: str) -> tuple[list[Battle], int]:
+        """The votes from all executions of the run on responses that this one has, and how many others."""
+        folders = [each.folder for each in self._shelf.results() if each.run == shelved.run]
+        files = [
+            each.uri
+            for folder in folders
+            for each in self._shelf.storage.walk(uris.join(folder, "votes", label))
+        ]
+        with ThreadPoolExecutor(16) as pool:
+            votes = list(pool.map(self._read, filter(self._shelf.holds, files)))
+        present = {each.id for each in self.ring(shelved, label).responses.values()}
+        battles = [
+            (vote.model_a, vote.model_b, winners.read(vote.winner, "winner"), vote.prompt)
+            for vote in votes
+            if vote and present.issuperset(vote.responses)
+        ]
+        return battles, len(votes) - len(battles)
+
+    def _read_vote(self, uri: str) -> Vote | None:
+        try:
+            return Vote.model_validate_json(self._shelf.storage.read(uri))
+        except ValueError:
+            return None
+
+
+def new_ballot() -> str:
+    return uuid.uuid4().hex
+
+
+def _responses(index: SampleIndex) -> Iterator[Response]:
+    for row in index.rows:
+        added = index.card(row).added
+        if found := added["details"].get("elo"):
+            model, prompt = found["model"], digest(found["asked"])
+            battles = [
+                (model, each["opponent"], each["score"], prompt)
+                for each in found["battles"]
+                if "score" in each
+            ]
+            yield Response(row.line, added["id"], model, prompt, battles)
