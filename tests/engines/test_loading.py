@@ -95,7 +95,7 @@ def test_a_gpu_that_torch_cannot_use_is_not_replaced_by_the_cpu(sound, monkeypat
 
 def test_a_missing_extra_gives_the_install_command(sound, monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    with pytest.raises(InvalidInput, match=r"pip install 'evalrun\[vllm\]'"):
+    with pytest.raises(InvalidInput, match=r"pip install --editable '/.*\[vllm\]'"):
         engines.start("vllm", models.config(sound))
 
 

@@ -95,7 +95,7 @@ def test_waiting_for_a_core_is_not_held_against_a_program(interpreter):
     ],
 )
 def test_a_program_past_a_limit_fails_and_says_why(run, program, why):
-    ending, output = run(program)
+    ending, output, _ = run(program)
     assert (ending, why in output) == ("failed", True)
     assert run("pass").ending == "completed"
 
@@ -137,7 +137,7 @@ def test_skipping_the_later_steps_is_no_completion(run, program):
 
 def test_the_proof_of_completion_is_in_no_frame_and_no_object(run):
     run("pass")
-    assert run(HARVEST) == ("failed", "0\n")
+    assert run(HARVEST) == ("failed", "0\n", ())
 
 
 def test_hashes_and_random_numbers_are_the_same_in_every_run(run):
@@ -175,7 +175,7 @@ def test_a_zygote_that_never_replies_is_a_fault(monkeypatch):
     monkeypatch.setattr(Limits, "wall_seconds", 0.1)
     monkeypatch.setattr(client, "GRACE_SECONDS", 0)
     monkeypatch.setattr(client, "CLOSING_SECONDS", 0)
-    ending, output = Sandbox(True, ("sh", "-c", "exec sleep 600")).run(["pass"], LONG)
+    ending, output, _ = Sandbox(True, ("sh", "-c", "exec sleep 600")).run(["pass"], LONG)
     assert (ending, "no reply in time" in output) == ("fault", True)
 
 

@@ -164,4 +164,4 @@ with tempfile.TemporaryDirectory() as folder:
     open(folder + "/é", "w").write("é")
 print(Point(1))
 """
-    assert run(program) == ("completed", "Point(x=1)\n")
+    assert run(program) == ("completed", "Point(x=1)\n", ())

@@ -64,11 +64,36 @@ BAD_SPECS = {
     ),
     "a gate without a bound": (spec(gates=[GATE]), "min, max or maxDrop"),
     "maxDrop without baseline": (spec(gates=[GATE | {"maxDrop": 0.1}]), "baseline"),
+    "a fleet's baseline": (spec(gates=[GATE | {"maxDrop": 0, "baseline": {"model": "m"}}]), "EvalFleet"),
+    "two baselines": (
+        spec(gates=[GATE | {"maxDrop": 0, "baseline": {"run": "a", "uri": "b"}}]),
+        "exactly one",
+    ),
+    "an unknown benchmark": (evaluator(benchmark="gsm9k"), "benchmark"),
+    "a mirror of nothing": (evaluator(mirror="s3://evals/mirror"), "mirror"),
+    "no label": (spec(evaluators=[{"evalType": "key2_qa", "dataset": {"uri": "a"}}]), "label"),
+    "no type": (spec(evaluators=[{"label": "qa", "dataset": {"uri": "a"}}]), "evalType"),
+    "no dataset": (spec(evaluators=[{"label": "qa", "evalType": "key2_qa"}]), "dataset"),
+    "a dataset without a place": (evaluator(dataset={"limit": 3}), "dataset.uri"),
+    "examples without a count": (evaluator(prompt={"fewShot": {"uri": "a"}}), "fewShot.count"),
     "a gate on no evaluator": (spec(gates=[GATE | {"evaluator": "other", "min": 0}]), "gates[].evaluator"),
 }
 
 GOOD_SPECS = {
     "the least": spec(),
+    "benchmarks": spec(
+        evaluators=[
+            {
+                "label": "qa",
+                "benchmark": "gsm8k",
+                "generation": {"seed": 1},
+                "prompt": {"fewShot": {"count": 2}},
+            },
+            {"benchmark": "mbpp", "dataset": {"limit": 5}, "prompt": {"fewShot": {"count": 1}}},
+            {"benchmark": "mmlu_pro", "mirror": "s3://evals/mirror", "prompt": {}},
+        ],
+        gates=[{"evaluator": "mbpp", "metric": "pass@1", "min": 0.1}],
+    ),
     "recorded predictions": without_model(dataset(keys={"prediction": "reply"})),
     "predictions in several columns": without_model(dataset(keys={"prediction": ["first", "second"]})),
     "an arena": without_model(evaluator(evalType="arena", metrics=["elo"], arena={"anchor": "m"})),

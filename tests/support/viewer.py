@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 
-from tests.support.endpoint import chat
 from tests.support.runs import COMMAND
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
@@ -20,7 +19,8 @@ def viewer(uri, *flags, **environment):
     ) as process:
         try:
             announced = process.stderr.readline()
-            assert (found := re.search(r"http://\S+(?=/)", announced)), announced + process.stderr.read()
+            found = re.search(r"http://\S+(?=/)", announced)
+            assert found, announced + process.stderr.read()
             yield found[0]
         finally:
             process.terminate()
@@ -42,12 +42,7 @@ def sums(right, count=40):
 
 def responses(questions=4):
     return [
-        {"question": f"Name topic {n}.", "model": model, "response": f"Quality {quality} on topic {n}."}
+        {"question": f"Name topic {n}.", "model": model, "response": f"Topic {n}" + "!" * quality}
         for n in range(questions)
         for model, quality in QUALITY.items()
     ]
-
-
-def judge_by_quality(request):
-    first, second = re.findall(r"Quality (\d)", request.body["messages"][-1]["content"])
-    return chat('{"reasoning": "One is fuller.", "verdict": "%s"}' % ("A" if first > second else "B"))

@@ -72,7 +72,7 @@ class Board:
 
 
 def latest(results: Sequence[Shelved]) -> list[Shelved]:
-    """Of each run, or of each step of a run that is submitted again and again. Both lists are newest first."""
+    """Of each run, or of each step of a run that is submitted again and again. Newest first."""
     found: dict[object, Shelved] = {}
     for each in results:
         found.setdefault((each.run, each.origin["step"]), each)

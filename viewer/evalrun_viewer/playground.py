@@ -32,7 +32,7 @@ _CONVERSATIONS_KEPT = 8
 _LIMITS = Limits(seconds=60, memory_mb=2048)
 _MOST_STEPS, _TOKENS_A_TURN = 10, 1024
 _ENDINGS = {
-    "context_full": "The conversation no longer fits the model's window. Upload the table again to start anew.",
+    "context_full": "The conversation no longer fits the model's window. Upload the table again.",
     "refused": "The model refused.",
     "step_limit": f"The model gave no answer in {_MOST_STEPS} steps.",
     "malformed": "The model wrote neither code nor an answer.",

@@ -91,3 +91,14 @@ def rope_switch(architecture: Any) -> int | None:
     if rope.get("rope_type") == "longrope":
         return int(rope.get("original_max_position_embeddings") or text.original_max_position_embeddings)
     return int(text.max_position_embeddings) if rope.get("rope_type") == "dynamic" else None
+
+
+def read_adapted_modules(config: EngineConfig) -> list[str] | None:
+    """By the weights' own names, since the adapter's settings may give a pattern. None for pickled ones."""
+    from safetensors import safe_open
+
+    if not (path := Path(config.adapter, "adapter_model.safetensors")).exists():
+        return None
+    with loading(config, "adapter"), safe_open(path, "pt") as weights:
+        names = weights.keys()
+    return sorted({name.partition(".lora_")[0].rpartition(".")[2] for name in names if ".lora_" in name})

@@ -68,7 +68,7 @@ def guess(rows: Sequence[Mapping[str, Any]]) -> tuple[str, dict[str, Path]]:
         if is_asked and found.keys() >= set(needed):
             return eval_type, {key: found[key] for key in (*optional, *needed) if key in found}
     raise InvalidInput(
-        f"No eval type fits the columns {', '.join(map(repr, list(rows[0])[:20]))}. Write the manifest by hand, "
+        f"No eval type fits the columns {', '.join(map(repr, list(rows[0])[:20]))}. Write the manifest "
         "with dataset.keys to name the columns, and dataset.columns if the table has no header."
     )
 

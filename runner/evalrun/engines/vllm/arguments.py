@@ -64,7 +64,12 @@ def engine_arguments(config: EngineConfig, length: int, known: Collection[str]) 
 
 def _adapter_arguments(config: EngineConfig) -> dict[str, Any]:
     rank = checkpoint.read_adapter_rank(config)
-    return {"enable_lora": True, "max_lora_rank": next((r for r in _LORA_RANKS if r >= rank), rank)}
+    return {
+        "enable_lora": True,
+        "max_lora_rank": next((r for r in _LORA_RANKS if r >= rank), rank),
+        # Otherwise vLLM wraps the output head too, which then fails on a prompt's log-probabilities.
+        "lora_target_modules": checkpoint.read_adapted_modules(config),
+    }
 
 
 def _check_name(name: str, known: Collection[str]) -> None:
