@@ -1392,6 +1392,11 @@ spec:
                     minimum: 1
                     type: integer
                     description: The run fails this long after it started or resumed. Waiting for a queue or a node counts.
+                  stallSeconds:
+                    default: 600
+                    description: An engine that takes longer over one step, or six times as long to start, is restarted.
+                    minimum: 1
+                    type: integer
                   keepJobsSeconds:
                     default: 86400
                     description: How long after the run's end its Jobs and pods are deleted. The run and its results stay.

@@ -1392,6 +1392,11 @@ spec:
                 minimum: 1
                 type: integer
                 description: The run fails this long after it started or resumed. Waiting for a queue or a node counts.
+              stallSeconds:
+                default: 600
+                description: An engine that takes longer over one step, or six times as long to start, is restarted.
+                minimum: 1
+                type: integer
               keepJobsSeconds:
                 default: 86400
                 description: How long after the run's end its Jobs and pods are deleted. The run and its results stay.
@@ -1500,6 +1505,9 @@ spec:
                 description: Name of the latest Job.
               attempt:
                 description: Times that the execution was tried again, after a failure or a lost report.
+                type: integer
+              repairs:
+                description: Times that the execution went back to compute responses whose chunks were damaged or deleted.
                 type: integer
               lostReports:
                 description: Times that the current stage finished but its report could not be read.

@@ -21,12 +21,14 @@ _MARKERS = {
     "fast": "runs on the fast node",
     "real": "runs on a real node",
     "long": "left out of CI for its time",
+    "chaos": "the many random faults of `make chaos`",
     "ci": "the part of the real node's tests that CI runs",
 }
 
 
 def pytest_addoption(parser):
     parser.addoption("--node", choices=["fast", "minicluster", "kind"], default="fast")
+    parser.addoption("--seed", type=int, default=0, help="of the chaos tests")
 
 
 def pytest_configure(config):

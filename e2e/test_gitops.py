@@ -5,7 +5,7 @@ import json
 import pytest
 
 from e2e.support import sums
-from e2e.support.clusters import OPERATOR, SYSTEM
+from e2e.support.clusters import SYSTEM
 from e2e.support.kubectl import command, eventually, get, kubectl
 from e2e.support.spaces import scores
 from tests.support.needs import ROOT
@@ -107,7 +107,9 @@ def test_the_plain_manifests_install_and_the_overlay_brings_its_own_images(space
             SUMS: 1
         }
     finally:
-        kinds = "deployment,service,serviceaccount,clusterrole,clusterrolebinding"
-        kubectl("delete", kinds, OPERATOR, "-n", SYSTEM, "--ignore-not-found")
+        kinds = (
+            "deployment,service,serviceaccount,clusterrole,clusterrolebinding,role,rolebinding,networkpolicy"
+        )
+        kubectl("delete", kinds, "-n", SYSTEM, "--selector=app.kubernetes.io/name=evalrun-operator")
         kubectl("wait", "pods", "--all", "-n", SYSTEM, "--for=delete", "--timeout=10m")
         space.cluster.install()

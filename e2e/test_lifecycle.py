@@ -6,7 +6,7 @@ import re
 import pytest
 
 from e2e.support import sums
-from e2e.support.clusters import SYSTEM
+from e2e.support.clusters import SYSTEM, evict
 from e2e.support.kubectl import eventually, kubectl
 from e2e.support.spaces import ready, scores
 from tests.support import endpoint
@@ -53,11 +53,9 @@ def test_two_shards_wait_for_gpus_and_share_the_requests(space, adder):
 @real
 def test_an_evicted_pod_is_replaced_and_repeats_no_finished_request(space, adder):
     run = start_and_hold_halfway(space, adder)
-    (pod,) = names(run.pods("infer"))
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    url = f"/api/v1/namespaces/{space.name}/pods/{pod}/eviction"
-    kubectl("create", "--raw", url, "-f", "-", stdin=json.dumps(eviction))
-    eventually(lambda: pod not in names(run.pods("infer")), "the pod to go")
+    (pod,) = run.pods("infer")
+    evict(pod)
+    eventually(lambda: not names([pod]) & names(run.pods("infer")), "the pod to go")
     adder.release()
     assert scores(run.wait_until_ready()) == {SUMS: sums.SCORE}
     asked = [request.text for request in adder.requests]

@@ -25,6 +25,11 @@ EXIT_INVALID = 2
 EXIT_PERMANENT = 4
 EXIT_TERMINATED = 143
 
+# Reasons of failures that are mended by running the stages again, and how often that is tried.
+ENGINE_STALLED = "EngineStalled"
+RESPONSES_MISSING = "ResponsesMissing"
+MOST_REPAIRS = 2
+
 MODEL_API_KEY = "OPENAI_API_KEY"
 MODEL_HUB_TOKEN = "HF_TOKEN"
 JUDGE_API_KEY = "EVALRUN_JUDGE_API_KEY"

@@ -71,6 +71,8 @@ class EvalRunSpec(Section):
     """A Kueue queue, in which the infer Job, and a judge Job that has GPUs, wait for admission."""
     deadline_seconds: int | None = Field(default=None, ge=1, le=2**31 - 1)
     """The run fails this long after it started or resumed. Waiting for a queue or a node counts."""
+    stall_seconds: int = Field(default=600, ge=1)
+    """An engine that takes longer over one step, or six times as long to start, is restarted."""
     keep_jobs_seconds: int = Field(default=86400, ge=0, le=2**31 - 1)
     """How long after the run's end its Jobs and pods are deleted. The run and its results stay."""
     suspend: bool = False

@@ -88,6 +88,8 @@ class EvalRunStatus(Record):
     """Name of the latest Job."""
     attempt: int = 0
     """Times that the execution was tried again, after a failure or a lost report."""
+    repairs: int = 0
+    """Times that the execution went back to compute responses whose chunks were damaged or deleted."""
     lost_reports: int = 0
     """Times that the current stage finished but its report could not be read."""
     started_at: str | None = Field(default=None, json_schema_extra={"format": "date-time"})

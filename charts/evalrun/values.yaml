@@ -5,7 +5,57 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
+# Serve only the release's namespace, with a Role in place of a ClusterRole.
+namespaced: false
+
+# What a run may ask for. null allows all, and a name may hold * and ?.
+limits:
+  # In place of the chart's own images.
+  images: null
+  # A run that names none has "default".
+  serviceAccounts: null
+  endpointHosts: null
+  # Of one stage of one run, over all its shards.
+  maxGpus: null
+
+# Roles evalrun-viewer and evalrun-editor, for you to bind.
+roles:
+  create: true
+  # Add them to Kubernetes' own view, edit and admin. Whoever has edit can already create Jobs.
+  aggregate: true
+
+networkPolicy:
+  enabled: true
+  # Peers that may reach the operator's metrics, and the viewer. Empty: all.
+  metricsFrom: []
+  viewerFrom: []
+  # Runner pods in these namespaces take no connections.
+  runnerNamespaces: []
+  # Egress rules for them. null allows all.
+  runnerEgress: null
+
+viewer:
+  enabled: false
+  # The runs' output.uri.
+  uri: ""
+  # A Secret whose key `token` holds 16 characters or more.
+  tokenSecret: ""
+  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Votes need the right to write.
+  storageSecret: ""
+  # The names that browsers reach it by, such as an Ingress's.
+  hosts: []
+  # For the playground: a model, and the endpoint that serves it. It then runs on the cpu image.
+  model: ""
+  endpoint: ""
+  port: 8765
+  serviceAccountName: ""
+  env: []
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+
 operator:
+  # One holds a Lease and acts. The others stand by.
+  replicas: 1
   # A whole image name, in place of the one above.
   image: ""
   imagePullSecrets: []

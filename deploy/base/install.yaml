@@ -1392,6 +1392,11 @@ spec:
                 minimum: 1
                 type: integer
                 description: The run fails this long after it started or resumed. Waiting for a queue or a node counts.
+              stallSeconds:
+                default: 600
+                description: An engine that takes longer over one step, or six times as long to start, is restarted.
+                minimum: 1
+                type: integer
               keepJobsSeconds:
                 default: 86400
                 description: How long after the run's end its Jobs and pods are deleted. The run and its results stay.
@@ -1500,6 +1505,9 @@ spec:
                 description: Name of the latest Job.
               attempt:
                 description: Times that the execution was tried again, after a failure or a lost report.
+                type: integer
+              repairs:
+                description: Times that the execution went back to compute responses whose chunks were damaged or deleted.
                 type: integer
               lostReports:
                 description: Times that the current stage finished but its report could not be read.
@@ -3134,6 +3142,11 @@ spec:
                     minimum: 1
                     type: integer
                     description: The run fails this long after it started or resumed. Waiting for a queue or a node counts.
+                  stallSeconds:
+                    default: 600
+                    description: An engine that takes longer over one step, or six times as long to start, is restarted.
+                    minimum: 1
+                    type: integer
                   keepJobsSeconds:
                     default: 86400
                     description: How long after the run's end its Jobs and pods are deleted. The run and its results stay.
@@ -3680,6 +3693,24 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: evalrun-operator
+  namespace: evalrun-system
+  labels:
+    app.kubernetes.io/name: evalrun-operator
+    app.kubernetes.io/instance: "evalrun"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: evalrun-operator
+      app.kubernetes.io/instance: "evalrun"
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: metrics, protocol: TCP}]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -3690,7 +3721,8 @@ metadata:
     app.kubernetes.io/instance: "evalrun"
     app.kubernetes.io/version: "0.1.0"
 ---
-# The operator reads no Secret and no ConfigMap, and cannot change a run's spec.
+# The operator reads no Secret and no ConfigMap, and cannot change a fleet's spec.
+# It writes EvalRuns for fleets alone.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -3700,13 +3732,43 @@ metadata:
     app.kubernetes.io/instance: "evalrun"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - {apiGroups: [evalrun.dev], resources: [evalruns], verbs: [get, list, watch]}
-  - {apiGroups: [evalrun.dev], resources: [evalruns/status], verbs: [update]}
+  - {apiGroups: [evalrun.dev], resources: [evalfleets], verbs: [get, list, watch]}
+  - {apiGroups: [evalrun.dev], resources: [evalruns], verbs: [get, list, watch, create, update, delete]}
+  - {apiGroups: [evalrun.dev], resources: [evalruns/status, evalfleets/status], verbs: [update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
+---
+# Neither role can write a status, which would forge a score.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: evalrun-editor
+  labels:
+    app.kubernetes.io/name: evalrun-operator
+    app.kubernetes.io/instance: "evalrun"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [evalrun.dev], resources: [evalruns, evalfleets], verbs: ["get","list","watch","create","update","patch","delete","deletecollection"]}
+---
+# Neither role can write a status, which would forge a score.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: evalrun-viewer
+  labels:
+    app.kubernetes.io/name: evalrun-operator
+    app.kubernetes.io/instance: "evalrun"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [evalrun.dev], resources: [evalruns, evalfleets], verbs: ["get","list","watch"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -3720,6 +3782,37 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: evalrun-operator
+subjects:
+  - kind: ServiceAccount
+    name: evalrun-operator
+    namespace: evalrun-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: evalrun-operator-lease
+  namespace: evalrun-system
+  labels:
+    app.kubernetes.io/name: evalrun-operator
+    app.kubernetes.io/instance: "evalrun"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [evalrun-operator], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: evalrun-operator-lease
+  namespace: evalrun-system
+  labels:
+    app.kubernetes.io/name: evalrun-operator
+    app.kubernetes.io/instance: "evalrun"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: evalrun-operator-lease
 subjects:
   - kind: ServiceAccount
     name: evalrun-operator
@@ -3751,9 +3844,7 @@ metadata:
     app.kubernetes.io/instance: "evalrun"
     app.kubernetes.io/version: "0.1.0"
 spec:
-  # There is no leader election, so two operators must not run at once.
   replicas: 1
-  strategy: {type: Recreate}
   selector:
     matchLabels:
       app.kubernetes.io/name: evalrun-operator
@@ -3775,7 +3866,7 @@ spec:
           command: [python, -m, evalrun_operator]
           env:
             - name: EVALRUN_OPERATOR_CONFIG
-              value: "{\"port\":8080,\"runner\":{\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"images\":{\"cpu\":\"evalrun/runner:0.1.0-cpu\",\"slim\":\"evalrun/runner:0.1.0-slim\",\"vllm\":\"evalrun/runner:0.1.0\"},\"podSecurityContext\":{\"fsGroup\":2000,\"fsGroupChangePolicy\":\"OnRootMismatch\",\"runAsUser\":2000},\"resources\":{\"requests\":{\"cpu\":\"250m\",\"memory\":\"512Mi\"}}}}"
+              value: "{\"lease\":{\"name\":\"evalrun-operator\",\"namespace\":\"evalrun-system\"},\"port\":8080,\"runner\":{\"imagePullPolicy\":\"IfNotPresent\",\"imagePullSecrets\":[],\"images\":{\"cpu\":\"evalrun/runner:0.1.0-cpu\",\"slim\":\"evalrun/runner:0.1.0-slim\",\"vllm\":\"evalrun/runner:0.1.0\"},\"limits\":{},\"podSecurityContext\":{\"fsGroup\":2000,\"fsGroupChangePolicy\":\"OnRootMismatch\",\"runAsUser\":2000},\"resources\":{\"requests\":{\"cpu\":\"250m\",\"memory\":\"512Mi\"}}}}"
           ports:
             - {name: metrics, containerPort: 8080}
           startupProbe:

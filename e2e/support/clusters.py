@@ -1,7 +1,9 @@
 """A new cluster with the chart installed, on either kind of node."""
 
 import contextlib
+import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from e2e.support.fast_node import FastNode, fast_node
-from e2e.support.kubectl import CommandFailed, apply, command, get, kubectl, patch_status
+from e2e.support.kubectl import CommandFailed, apply, command, eventually, get, kubectl, patch_status
 from tests.support.needs import ROOT
 from tests.support.s3 import free_port
 
@@ -32,18 +34,35 @@ class Cluster:
     def from_pods(self, url):
         return url.replace("127.0.0.1", self.host)
 
-    def install(self):
+    def install(self, chart=CHART, **values):
+        """Or upgrade, back to the chart's defaults but for `values`."""
         make_namespace(SYSTEM)
-        values = f"image.tag=e2e,metrics.port={self.metrics_port}"
-        command("helm", "install", "evalrun", CHART, "--namespace", SYSTEM, "--set", values)
+        self.helm("evalrun", SYSTEM, chart, **{"metrics": {"port": self.metrics_port}} | values)
         self.scale_operator(1)
+
+    def helm(self, release, namespace, chart=CHART, flags=(), **values):
+        flags = ["--install", "--reset-values", "--namespace", namespace, "--values", "-", *flags]
+        command(
+            "helm", "upgrade", release, chart, *flags, stdin=json.dumps({"image": {"tag": "e2e"}} | values)
+        )
+
+    def operator_pods(self):
+        return get("pods", "-n", SYSTEM, "--selector=app.kubernetes.io/name=evalrun-operator")["items"]
+
+    def kill(self, pod):
+        """Without warning. A real kubelet gives a forced deletion two seconds."""
+        namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+        if self.fast_node:
+            self.fast_node.pod(namespace, name).signal(signal.SIGKILL)
+        else:
+            kubectl("delete", "pod", name, "-n", namespace, "--force", "--wait=false", "--ignore-not-found")
 
     def scale_operator(self, replicas):
         kubectl("scale", "deployment", OPERATOR, "-n", SYSTEM, f"--replicas={replicas}")
         if replicas:
             kubectl("rollout", "status", "deployment", OPERATOR, "-n", SYSTEM, "--timeout=10m")
         else:
-            kubectl("wait", "pods", "--all", "-n", SYSTEM, "--for=delete", "--timeout=10m")
+            eventually(lambda: not self.operator_pods(), "the operator to go")
 
     def scrape(self):
         """Empty while the operator is starting."""
@@ -59,6 +78,19 @@ class Cluster:
         gpus = {"nvidia.com/gpu": str(count)}
         (node,) = get("nodes")["items"]
         patch_status("node", node["metadata"]["name"], {"capacity": gpus, "allocatable": gpus})
+
+
+def evict(pod):
+    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    kubectl(
+        "create",
+        "--raw",
+        f"/api/v1/namespaces/{namespace}/pods/{name}/eviction",
+        "-f",
+        "-",
+        stdin=json.dumps(eviction),
+    )
 
 
 def make_namespace(name):

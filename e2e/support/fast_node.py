@@ -51,9 +51,12 @@ class FastNode:
         if change == "DELETED" or "deletionTimestamp" in body["metadata"]:
             self.pods[uid].deleted.set()
 
-    def log(self, namespace, name):
+    def pod(self, namespace, name):
         named = (pod for pod in reversed(list(self.pods.values())) if pod.name == name)
-        pod = next(pod for pod in named if pod.body["metadata"]["namespace"] == namespace)
+        return next(pod for pod in named if pod.body["metadata"]["namespace"] == namespace)
+
+    def log(self, namespace, name):
+        pod = self.pod(namespace, name)
         return pod.log.read_bytes() if pod.log.exists() else b""
 
     def _kubeconfig_for(self, pod, folder):

@@ -42,7 +42,14 @@ class FastPod(threading.Thread):
         with contextlib.suppress(CommandFailed):  # the pod is gone
             if self._start():
                 self._report("Running", running={"startedAt": now()})
-                self._report_end(self._wait())
+                code = self._wait()
+                while (
+                    self.body["spec"]["restartPolicy"] == "Always"
+                    and not self.deleted.wait(1)
+                    and self._start()
+                ):
+                    code = self._wait()
+                self._report_end(code)
             else:
                 self._report("Failed", terminated={"exitCode": 137, "reason": "ContainerStatusUnknown"})
             self.deleted.wait()
@@ -127,8 +134,12 @@ class FastPod(threading.Thread):
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     def _mounts(self):
-        folders = {v["name"]: self._volume(v, str(i)) for i, v in enumerate(self.body["spec"]["volumes"])}
-        return {mount["mountPath"]: folders[mount["name"]] for mount in self.container["volumeMounts"]}
+        folders = {
+            v["name"]: self._volume(v, str(i)) for i, v in enumerate(self.body["spec"].get("volumes", []))
+        }
+        return {
+            mount["mountPath"]: folders[mount["name"]] for mount in self.container.get("volumeMounts", [])
+        }
 
     def _volume(self, volume, short_name):
         """Short paths, since vLLM puts Unix sockets in the temporary folder."""

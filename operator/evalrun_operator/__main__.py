@@ -1,8 +1,10 @@
 """Starts the operator: watches and a resync feed one queue, whose workers reconcile."""
 
 import asyncio
+import contextlib
 import logging
 import os
+import signal
 import sys
 
 from kubernetes.aio import config as kube_config
@@ -14,10 +16,11 @@ from evalrun_operator.config import CONFIG_VARIABLE, Config
 from evalrun_operator.controller import Controller
 from evalrun_operator.fleet.controller import FleetController
 from evalrun_operator.kube import Kube
+from evalrun_operator.lease import Lease
 from evalrun_operator.metrics import Metrics
 from evalrun_operator.queueing import WorkQueue
 from evalrun_operator.runs import RunKey
-from evalrun_operator.serving import serving
+from evalrun_operator.serving import Served, serving
 from evalrun_operator.watching import watch
 
 WORKERS = 16
@@ -26,6 +29,10 @@ RESYNC_SECONDS = 20
 IN_CLUSTER = "KUBERNETES_SERVICE_HOST" in os.environ
 
 log = logging.getLogger("evalrun_operator")
+
+
+class Ended(Exception):
+    """This turn as the leader is over."""
 
 
 async def resync(controller: Acting, queue: WorkQueue) -> None:
@@ -38,33 +45,55 @@ async def resync(controller: Acting, queue: WorkQueue) -> None:
             log.exception("cannot list the runs")
 
 
-async def operate(config: Config, kube: Kube) -> None:
-    metrics, ready = Metrics(), asyncio.Event()
-    controller = Controller(kube, config.runner, metrics)
+async def lead(config: Config, kube: Kube, metrics: Metrics, loaded: asyncio.Event) -> None:
+    runs, fleets = Controller(kube, config, metrics), FleetController(kube, config, metrics)
 
-    async def reconcile(key: RunKey) -> float | None:
-        with metrics.errors.count_exceptions(), metrics.duration.time():
-            return await controller.reconcile(key)
+    def queue_of(controller: Controller | FleetController) -> WorkQueue:
+        async def reconcile(key: RunKey) -> float | None:
+            with metrics.errors.count_exceptions(), metrics.duration.time():
+                return await controller.reconcile(key)
 
-    fleets = FleetController(kube, config.runner, metrics)
-
-    async def reconcile_fleet(key: RunKey) -> float | None:
-        with metrics.errors.count_exceptions(), metrics.duration.time():
-            return await fleets.reconcile(key)
+        return WorkQueue(reconcile)
 
     # kopf looks for the CRD only once. Without it this raises, and the pod starts again.
-    await controller.load()
+    await runs.load()
     await fleets.load()
-    queue, fleet_queue = WorkQueue(reconcile), WorkQueue(reconcile_fleet)
-    address = None if IN_CLUSTER else "127.0.0.1"
-    async with serving(address, config.port, metrics, ready), asyncio.TaskGroup() as group:
-        tasks = [group.create_task(queue.work()) for _ in range(WORKERS)]
-        tasks.append(group.create_task(resync(controller, queue)))
-        tasks += [group.create_task(fleet_queue.work()) for _ in range(FLEET_WORKERS)]
-        tasks.append(group.create_task(resync(fleets, fleet_queue)))
-        await watch(queue.add, fleet_queue.add, ready)
-        for task in tasks:
-            task.cancel()
+    loaded.set()
+    queue, fleet_queue = queue_of(runs), queue_of(fleets)
+    async with asyncio.TaskGroup() as group:
+        for controller, each, workers in ((runs, queue, WORKERS), (fleets, fleet_queue, FLEET_WORKERS)):
+            group.create_task(resync(controller, each))
+            for _ in range(workers):
+                group.create_task(each.work())
+        await watch(config.namespace, queue.add, fleet_queue.add)
+        raise Ended
+
+
+async def operate(config: Config, kube: Kube) -> None:
+    """Takes turns at standing by and leading. Only the leader has the runs' series."""
+    lease, served = Lease(kube, config.lease), Served(Metrics())
+
+    async def hold() -> None:
+        await lease.hold()
+        raise Ended
+
+    async with serving(None if IN_CLUSTER else "127.0.0.1", config.port, served):
+        try:
+            while True:
+                if not await lease.try_to_hold():
+                    served.is_ready.set()
+                    await lease.acquire()
+                log.info("leading")
+                served.is_ready.clear()
+                try:
+                    async with asyncio.TaskGroup() as group:
+                        group.create_task(hold())
+                        group.create_task(lead(config, kube, served.metrics, served.is_ready))
+                except* Ended:
+                    log.warning("standing by: the Lease could not be renewed, or the watches ended")
+                served.metrics = Metrics()
+        finally:
+            await lease.release()
 
 
 async def connect_and_operate(config: Config) -> None:
@@ -73,7 +102,11 @@ async def connect_and_operate(config: Config) -> None:
     else:
         await kube_config.load_kube_config()  # type: ignore[no-untyped-call]
     async with ApiClient() as client:
-        await operate(config, Kube(client))
+        operating = asyncio.create_task(operate(config, Kube(client)))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, operating.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await operating
 
 
 def main() -> None:

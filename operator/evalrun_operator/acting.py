@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from evalrun_api.base import Record
 from evalrun_operator import conditions
 from evalrun_operator.conditions import Standing
+from evalrun_operator.config import Config
 from evalrun_operator.jobs import StageJob
 from evalrun_operator.kube import ApiError, Kube, path
+from evalrun_operator.metrics import Metrics
 from evalrun_operator.observed import Refusal
 from evalrun_operator.runs import Json, Resource, RunKey
 
@@ -22,13 +24,14 @@ log = logging.getLogger(__name__)
 
 
 class Acting(ABC):
-    def __init__(self, kube: Kube, plural: str) -> None:
-        self._kube, self._plural = kube, plural
+    def __init__(self, kube: Kube, config: Config, metrics: Metrics, plural: str) -> None:
+        self._kube, self._runner, self._metrics, self._plural = kube, config.runner, metrics, plural
+        self._all = path(config.namespace, plural)
         self._versions: dict[RunKey, str] = {}
 
     async def load(self) -> None:
         """Before the first scrape: a series that one scrape lacks ends, and its alert resolves."""
-        async for body in self._kube.items(path(None, self._plural)):
+        async for body in self._kube.items(self._all):
             self._saw(body)
 
     def _saw(self, body: Json) -> None:
@@ -42,8 +45,7 @@ class Acting(ABC):
     async def out_of_date(self) -> set[RunKey]:
         """Those that came, changed or went since they were last reconciled: what a deaf watch would miss."""
         listed = {
-            RunKey.of(body): body["metadata"]["resourceVersion"]
-            async for body in self._kube.items(path(None, self._plural))
+            RunKey.of(body): body["metadata"]["resourceVersion"] async for body in self._kube.items(self._all)
         }
         return {key for key, _ in listed.items() ^ self._versions.items()}
 

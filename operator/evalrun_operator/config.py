@@ -1,5 +1,7 @@
 """The operator's settings. The chart passes them as JSON in one environment variable."""
 
+from pydantic import Field
+
 from evalrun_api.base import Passthrough, Section
 from evalrun_api.workload import NameRef, Resources
 
@@ -12,6 +14,15 @@ class Images(Section):
     vllm: str
 
 
+class Limits(Section):
+    """What an administrator lets a run ask for. None allows all; a name may hold * and ?."""
+
+    images: list[str] | None = None
+    service_accounts: list[str] | None = None
+    endpoint_hosts: list[str] | None = None
+    max_gpus: int | None = None
+
+
 class Runner(Section):
     """What every runner pod gets, unless its run says otherwise."""
 
@@ -20,8 +31,17 @@ class Runner(Section):
     image_pull_secrets: list[NameRef]
     resources: Resources
     pod_security_context: Passthrough
+    limits: Limits = Field(default_factory=Limits)
+
+
+class LeaseRef(Section):
+    namespace: str
+    name: str
 
 
 class Config(Section):
     runner: Runner
     port: int
+    lease: LeaseRef
+    namespace: str | None = None
+    """The one namespace to serve. Default: all."""

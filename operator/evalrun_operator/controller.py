@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from evalrun_api.crd import PLURAL
 from evalrun_api.fleet_status import FLEET_ANNOTATION
 from evalrun_operator.acting import Acting
-from evalrun_operator.config import Runner
+from evalrun_operator.config import Config
 from evalrun_operator.kube import Kube, path
 from evalrun_operator.metrics import Metrics
 from evalrun_operator.observing import observe
@@ -14,12 +14,12 @@ from evalrun_operator.reconcile import Decision, decide
 from evalrun_operator.runs import Json, Run, RunKey
 
 POLL_SECONDS = 3.0
+WAITING_POLL_SECONDS = 10.0
 
 
 class Controller(Acting):
-    def __init__(self, kube: Kube, runner: Runner, metrics: Metrics) -> None:
-        super().__init__(kube, PLURAL)
-        self._runner, self._metrics = runner, metrics
+    def __init__(self, kube: Kube, config: Config, metrics: Metrics) -> None:
+        super().__init__(kube, config, metrics, PLURAL)
 
     def _record(self, body: Json) -> None:
         fleet = body["metadata"].get("annotations", {}).get(FLEET_ANNOTATION, "")
@@ -43,7 +43,9 @@ class Controller(Acting):
             await self._announce(run, decision.standing)
             run = written
         self._versions[key] = run.body["metadata"]["resourceVersion"]
-        return POLL_SECONDS if decision.standing.is_active else decision.clean_up_in
+        if not decision.standing.is_active:
+            return decision.clean_up_in
+        return POLL_SECONDS if decision.has_started_pods else WAITING_POLL_SECONDS
 
     async def _act(self, run: Run) -> Decision:
         observed, now = await observe(self._kube, run), datetime.now(UTC)

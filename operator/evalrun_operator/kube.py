@@ -11,7 +11,10 @@ from evalrun_operator.runs import Json
 
 _TIMEOUT_SECONDS = 20
 _PAGE = 200
-_PREFIXES = dict.fromkeys((PLURAL, FLEET_PLURAL), f"/apis/{GROUP}/{VERSION}") | {"jobs": "/apis/batch/v1"}
+_PREFIXES = dict.fromkeys((PLURAL, FLEET_PLURAL), f"/apis/{GROUP}/{VERSION}") | {
+    "jobs": "/apis/batch/v1",
+    "leases": "/apis/coordination.k8s.io/v1",
+}
 
 
 class ApiError(Exception):

@@ -15,33 +15,49 @@ log = logging.getLogger(__name__)
 
 
 class WorkQueue:
+    """A run that changed goes ahead of those that only asked to be looked at again."""
+
     def __init__(self, handler: Handler) -> None:
         """`handler` returns the seconds after which it wants the run again, or None."""
         self._handler = handler
-        self._queue: asyncio.Queue[RunKey] = asyncio.Queue()
-        self._wanted: set[RunKey] = set()
+        self._changed: dict[RunKey, None] = {}
+        self._due: dict[RunKey, None] = {}
+        self._waiting = asyncio.Semaphore(0)
         self._busy: set[RunKey] = set()
+        self._changed_while_busy: set[RunKey] = set()
         self._timers: dict[RunKey, asyncio.TimerHandle] = {}
         self._retry_seconds: dict[RunKey, float] = {}
 
+    def __len__(self) -> int:
+        return len(self._changed)
+
     def add(self, key: RunKey) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
-        if key not in self._wanted and key not in self._busy:
-            self._queue.put_nowait(key)
-        self._wanted.add(key)
+        if key in self._busy:
+            self._changed_while_busy.add(key)
+        else:
+            self._enter(self._changed, key)
 
     async def work(self) -> None:
-        while True:
-            key = await self._queue.get()
-            self._wanted.remove(key)
+        while await self._waiting.acquire():
+            line = self._changed or self._due
+            del line[key := next(iter(line))]
             self._busy.add(key)
             delay = await self._handle(key)
             self._busy.remove(key)
-            if key in self._wanted:
-                self._queue.put_nowait(key)
+            if key in self._changed_while_busy:
+                self._changed_while_busy.remove(key)
+                self.add(key)
             elif delay is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+                line = self._due if delay else self._changed
+                self._timers[key] = asyncio.get_running_loop().call_later(delay, self._enter, line, key)
+
+    def _enter(self, line: dict[RunKey, None], key: RunKey) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if key not in self._changed and key not in self._due:
+            self._waiting.release()
+        self._due.pop(key, None)
+        line[key] = None
 
     async def _handle(self, key: RunKey) -> float | None:
         delay = self._retry_seconds.pop(key, FIRST_RETRY_SECONDS)

@@ -3,16 +3,16 @@
 It does no I/O. controller.py observes before it and acts after it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pydantic import ValidationError
 
 from evalrun_api.execution import execution_id
 from evalrun_api.fleet_status import FleetPhase
-from evalrun_api.reports import StageName
+from evalrun_api.reports import MOST_REPAIRS, RESPONSES_MISSING, StageName
 from evalrun_api.status import EvalRunStatus, Phase
-from evalrun_operator import baselines, conditions, diagnosis, jobs, lifetime, stages
+from evalrun_operator import baselines, conditions, diagnosis, jobs, lifetime, limits, stages
 from evalrun_operator.conditions import Standing
 from evalrun_operator.config import Runner
 from evalrun_operator.diagnosis import Problem
@@ -41,6 +41,7 @@ class Decision:
     delete: list[str]
     clean_up_in: float | None = None
     """Seconds until the finished Jobs are due to go."""
+    has_started_pods: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ def decide(run: Run, observed: Observed, runner: Runner, now: datetime) -> Decis
     left = lifetime.seconds_to_keep_jobs(run, status, now)
     is_due = left is not None and left <= 0
     delete = [job["metadata"]["name"] for job in observed.jobs if is_due or not _is_kept(job, status)]
-    return Decision(status, step.standing, step.create, delete, None if is_due else left)
+    has_started = any(pod.phase != "Pending" for pod in observed.pods)
+    return Decision(status, step.standing, step.create, delete, None if is_due else left, has_started)
 
 
 def _timed(run: Run, step: _Step, now: datetime) -> _Step:
@@ -76,7 +78,13 @@ def _carried_over(run: Run) -> EvalRunStatus:
     if status.execution_id != execution:
         return EvalRunStatus(execution_id=execution, step=run.spec.step, stage="prepare")
     if status.phase == "Failed" and status.observed_generation != run.generation:
-        again = {"phase": None, "attempt": status.attempt + 1, "lost_reports": 0, "progress": None}
+        again = {
+            "phase": None,
+            "attempt": status.attempt + 1,
+            "lost_reports": 0,
+            "repairs": 0,
+            "progress": None,
+        }
         return status.model_copy(update=again)
     return status
 
@@ -88,6 +96,8 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
         return _failed(status, Problem(stalled.reason, stalled.message))
     if run.spec.suspend:
         return _Step(status.model_copy(update={"job": None}), _SUSPENDED)
+    if problem := limits.breach(run.spec, runner.limits):
+        return _failed(status.model_copy(update={"job": None}), problem)
     stage = status.stage
     if stage == "score":
         status = baselines.pinned(status, observed.baselines)
@@ -98,7 +108,10 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
     if job is None or wanted.name != status.job:
         return _start(stage, status, wanted, observed)
     if condition(job, "Failed"):
-        return _stage_failed(status, diagnosis.failure(stage, job, observed.pods))
+        problem = diagnosis.failure(stage, job, observed.pods)
+        if problem.reason == RESPONSES_MISSING and status.repairs < MOST_REPAIRS:
+            return _next_step(run, stages.to_repair(status), observed, runner, now)
+        return _stage_failed(status, problem)
     if complete := condition(job, "Complete"):
         if following := stages.after_success(status, observed.pods):
             return _next_step(run, following, observed, runner, now)
@@ -126,6 +139,8 @@ def _running(stage: StageName, status: EvalRunStatus, observed: Observed) -> _St
     standing = _PENDING if is_pending else _WORKING[stage]
     if problem := diagnosis.waiting(stage, observed):
         standing = _held(standing.phase, problem)
+    elif waits_for := stages.waits_for(observed.pods):
+        standing = replace(standing, message=f"{standing.message}. {waits_for}")
     return _Step(stages.with_progress(status, observed.pods), standing)
 
 

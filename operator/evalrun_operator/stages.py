@@ -1,6 +1,6 @@
 """How status moves from one stage to the next, by what the pods report."""
 
-from evalrun_api.reports import Digest, Planned, Progress, StageName
+from evalrun_api.reports import Digest, Planned, Progress, StageName, Waiting
 from evalrun_api.status import EvalRunStatus, PlanStatus, StageProgress
 from evalrun_operator.observed import Pod
 
@@ -44,3 +44,15 @@ def with_progress(status: EvalRunStatus, pods: list[Pod]) -> EvalRunStatus:
     done = max(before.done, sum(report.done for report in by_shard.values()))
     total = max(before.total, sum(report.total for report in by_shard.values()))
     return status.model_copy(update={"progress": StageProgress(done=done, total=total) if total else None})
+
+
+def to_repair(status: EvalRunStatus) -> EvalRunStatus:
+    """prepare keeps its plan, and counts again what is missing."""
+    return _at(status, "prepare").model_copy(
+        update={"attempt": status.attempt + 1, "repairs": status.repairs + 1}
+    )
+
+
+def waits_for(pods: list[Pod]) -> str:
+    latest = (pod.reports[-1] for pod in pods if pod.phase == "Running" and pod.reports)
+    return next((report.message for report in latest if isinstance(report, Waiting) and report.message), "")

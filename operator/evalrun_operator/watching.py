@@ -4,7 +4,9 @@ Only event handlers are used. kopf's other kinds add finalizers or annotations t
 """
 
 import asyncio
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import kopf
@@ -18,10 +20,28 @@ _CHILDREN = (("batch", "v1", "jobs"), ("", "v1", "pods"))
 
 
 async def watch(
-    changed: Callable[[RunKey], None], fleet_changed: Callable[[RunKey], None], ready: asyncio.Event
+    namespace: str | None, changed: Callable[[RunKey], None], fleet_changed: Callable[[RunKey], None]
 ) -> None:
-    """Returns on SIGTERM or SIGINT."""
+    """kopf takes the process's signals and tasks for its own, so it gets a thread and a loop to itself."""
+    loop, stop = asyncio.get_running_loop(), threading.Event()
+    here = [partial(loop.call_soon_threadsafe, call) for call in (changed, fleet_changed)]
+    scope: dict[str, Any] = {"namespaces": [namespace]} if namespace else {"clusterwide": True}
+    try:
+        await asyncio.to_thread(
+            kopf.run,
+            registry=_registry(*here),
+            settings=_settings(),
+            standalone=True,
+            stop_flag=stop,
+            **scope,
+        )
+    finally:
+        stop.set()
 
+
+def _registry(
+    changed: Callable[[RunKey], object], fleet_changed: Callable[[RunKey], object]
+) -> kopf.OperatorRegistry:
     async def run_changed(body: kopf.Body, **_: Any) -> None:
         changed(RunKey.of(dict(body)))
 
@@ -41,9 +61,7 @@ async def watch(
         kopf.on.event(*resource, id=resource[-1], registry=registry)(child_changed)
     for resource in (*_CHILDREN, (GROUP, VERSION, PLURAL), (GROUP, VERSION, FLEET_PLURAL)):
         kopf.on.event(*resource, id=f"fleet-{resource[-1]}", registry=registry)(fleet_or_child_changed)
-    await kopf.operator(
-        registry=registry, settings=_settings(), clusterwide=True, standalone=True, ready_flag=ready
-    )
+    return registry
 
 
 def _settings() -> kopf.OperatorSettings:

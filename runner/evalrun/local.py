@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -25,10 +26,13 @@ from evalrun_api.spec import EvalRun
 from evalrun_api.summary import Summary
 from evalrun_api.workload import Resources, Stage, Stages
 
+Watch = Callable[[reports.StageName], Reporter]
 _STARTED_FILE = "started.json"
 
+log = logging.getLogger(__name__)
 
-def run(manifest: EvalRun, watch: Callable[[reports.StageName], Reporter]) -> Summary:
+
+def run(manifest: EvalRun, watch: Watch) -> Summary:
     """`watch` is called as each stage begins, and gives the receiver of its reports."""
     report = watch("prepare")
     execution, uid = _resumed_or_new(for_this_machine(manifest))
@@ -37,6 +41,18 @@ def run(manifest: EvalRun, watch: Callable[[reports.StageName], Reporter]) -> Su
     started = json.dumps({"formatVersion": 1, "uid": uid, "executionId": execution.id})
     execution.storage.write(uris.join(execution.run_folder, _STARTED_FILE), started.encode())
     report(planned)
+    for _ in range(reports.MOST_REPAIRS):
+        try:
+            return _finish(execution, planned, watch)
+        except RunFailed as error:
+            if error.reason not in (reports.ENGINE_STALLED, reports.RESPONSES_MISSING):
+                raise
+            log.warning("%s Trying again.", error)
+        planned = prepare.still_needed(execution)
+    return _finish(execution, planned, watch)
+
+
+def _finish(execution: Execution, planned: reports.Planned, watch: Watch) -> Summary:
     if planned.missing:
         _run_apart("infer", execution, watch("infer"))
     if planned.judge_engine:

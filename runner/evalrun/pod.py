@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TypeVar, get_args
 
+from evalrun import waiting
 from evalrun.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.execution import Execution, Reporter
 from evalrun_api import reports
@@ -35,6 +36,12 @@ def main() -> int:
         sys.stdout.write("".join(f"{line}\n" for line in reports.encode(arguments.execution_id, message)))
         sys.stdout.flush()
 
+    def give_up(seconds: float) -> None:
+        """The main thread is stuck. The store's own thread has written what was finished."""
+        message = f"The engine did nothing for {seconds:g} s. If it is only slow, raise spec.stallSeconds."
+        os._exit(_fail(Unavailable(message, reports.ENGINE_STALLED), report))
+
+    waiting.watch(lambda message: report(reports.Waiting(message=message)), give_up)
     try:
         if arguments.stage == "scan":
             _scan(arguments.manifest, report)

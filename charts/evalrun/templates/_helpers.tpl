@@ -21,7 +21,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "evalrun.config" -}}
 {{- $image := printf "%s/runner:%s" .Values.image.registry (include "evalrun.tag" .) -}}
 port: {{ .Values.metrics.port }}
+lease: {namespace: {{ .Release.Namespace | quote }}, name: {{ include "evalrun.name" . | quote }}}
+{{- if .Values.namespaced }}
+namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 runner:
+  limits: {{ .Values.limits | default dict | toJson }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   {{- with .Values.runner }}
   images:
@@ -32,4 +37,25 @@ runner:
   resources: {{ .resources | default dict | toJson }}
   podSecurityContext: {{ .podSecurityContext | default dict | toJson }}
   {{- end }}
+{{- end }}
+
+{{- define "evalrun.viewer" -}}
+{{ printf "%s-viewer" (.Release.Name | trunc 54 | trimSuffix "-") }}
+{{- end }}
+
+{{- define "evalrun.viewerSelector" -}}
+app.kubernetes.io/name: evalrun-viewer
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "evalrun.roleKind" -}}
+{{ ternary "Role" "ClusterRole" .Values.namespaced }}
+{{- end }}
+
+{{- define "evalrun.restricted" -}}
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+readOnlyRootFilesystem: true
+runAsNonRoot: true
+seccompProfile: {type: RuntimeDefault}
 {{- end }}

@@ -5,9 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "evalrun.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so two operators must not run at once.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "evalrun.selector" . | nindent 6 }}
   template:
@@ -49,9 +47,4 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           resources: {{ .Values.operator.resources | default dict | toJson }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
-            runAsNonRoot: true
-            seccompProfile: {type: RuntimeDefault}
+          securityContext: {{- include "evalrun.restricted" . | nindent 12 }}

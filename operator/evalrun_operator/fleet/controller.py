@@ -10,7 +10,7 @@ from evalrun_api.crd import FLEET_PLURAL, PLURAL
 from evalrun_api.fleet_status import FLEET_UID_LABEL
 from evalrun_operator import diagnosis
 from evalrun_operator.acting import CONFLICT, NOT_RECONCILED, REFUSALS, Acting
-from evalrun_operator.config import Runner
+from evalrun_operator.config import Config
 from evalrun_operator.diagnosis import Problem
 from evalrun_operator.fleet import scanning
 from evalrun_operator.fleet.fleets import Fleet
@@ -23,9 +23,8 @@ from evalrun_operator.runs import Json, Run, RunKey
 
 
 class FleetController(Acting):
-    def __init__(self, kube: Kube, runner: Runner, metrics: Metrics) -> None:
-        super().__init__(kube, FLEET_PLURAL)
-        self._runner, self._metrics = runner, metrics
+    def __init__(self, kube: Kube, config: Config, metrics: Metrics) -> None:
+        super().__init__(kube, config, metrics, FLEET_PLURAL)
 
     def _record(self, body: Json) -> None:
         self._metrics.record_fleet(RunKey.of(body), Fleet(body).status)

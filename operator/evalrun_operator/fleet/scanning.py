@@ -5,7 +5,7 @@ from datetime import datetime
 
 from evalrun_api.fleet_record import ScanOrder, after_scan
 from evalrun_api.fleet_scan import MAX_QUEUED, CheckpointsStatus, Scanned
-from evalrun_operator import diagnosis, jobs, pods
+from evalrun_operator import diagnosis, jobs, limits, pods
 from evalrun_operator.conditions import timestamp
 from evalrun_operator.config import Runner
 from evalrun_operator.diagnosis import Problem
@@ -35,6 +35,8 @@ def advance(fleet: Fleet, observed: Observed, runner: Runner, now: datetime) -> 
     record = fleet.record
     if record is None or fleet.spec.suspend:
         return Scan(record)
+    if problem := limits.breach(fleet.spec.template.model_copy(update={"model": None}), runner.limits):
+        return Scan(record, held_by=problem)
     if (job := observed.job(job_name(fleet))) is None:
         pause = _seconds_until_due(fleet, record, now)
         return Scan(record, again_in=pause) if pause > 0 else Scan(record, _job(fleet, record, runner))

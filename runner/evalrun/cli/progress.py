@@ -25,7 +25,7 @@ class Bars(progress.Progress):
             redirect_stdout=False,
             disable=not sys.stderr.isatty(),
         )
-        self._last_line_at = 0.0
+        self._last_line_at, self._waits_for = 0.0, ""
 
     def watch(self, stage: reports.StageName) -> Reporter:
         self._last_line_at = 0.0
@@ -35,6 +35,11 @@ class Bars(progress.Progress):
         if isinstance(report, reports.Planned):
             self.update(task, total=report.requests, completed=report.requests)
             self.console.print(f"{report.requests} requests, {report.missing} to compute")
+        elif isinstance(report, reports.Waiting) and report.message != self._waits_for:
+            self._waits_for = report.message
+            if report.message and time.time() - self._last_line_at > _LINE_SECONDS:
+                self._last_line_at = time.time()
+                self.console.print(report.message)
         elif isinstance(report, reports.Progress):
             self.update(task, total=report.total, completed=report.done)
             if self.disable and (

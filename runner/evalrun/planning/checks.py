@@ -26,7 +26,7 @@ def check_evaluator(evaluator: Evaluator, metrics: Sequence[Metric], model: Pinn
         raise likelihoods_unavailable(by_likelihood[0], "a prediction column holds only text")
     if len(by_likelihood) < len(metrics) and not evaluator.is_recorded:
         check_generation("generation", evaluator.generation, model)
-    if evaluator.eval_type == "key1_text_score" and evaluator.prompt.model_dump(exclude_none=True):
+    if evaluator.eval_type == "key1_text_score" and evaluator.prompt.model_dump(exclude_defaults=True):
         raise InvalidInput("key1_text_score scores each text as it is. Remove prompt.", "InvalidSpec")
     if evaluator.answer_pattern:
         try:

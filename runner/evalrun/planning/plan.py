@@ -10,7 +10,7 @@ from evalrun.execution import Execution, Role
 from evalrun.models.pinning import PinnedModel
 from evalrun.results.reading import Result
 from evalrun.rows.row import Row
-from evalrun.storage import NotFound
+from evalrun.storage import NotFound, Storage
 from evalrun.store.responses import ResponseStore
 from evalrun_api.base import Record
 
@@ -68,10 +68,11 @@ def load(execution: Execution) -> Plan:
 
 
 def read_lines(execution: Execution, plan: Plan, name: str) -> Iterator[Any]:
-    with (
-        execution.storage.local_copy(file_uri(execution, plan, name)) as path,
-        gzip.open(path, "rt") as lines,
-    ):
+    return lines_at(execution.storage, file_uri(execution, plan, name))
+
+
+def lines_at(storage: Storage, uri: str) -> Iterator[Any]:
+    with storage.local_copy(uri) as path, gzip.open(path, "rt") as lines:
         yield from map(json.loads, lines)
 
 

@@ -10,6 +10,7 @@ from evalrun.execution import Execution, Role
 from evalrun.planning.plan import Plan, file_uri, store_of
 from evalrun.requests import Generated, Response
 from evalrun_api.base import Record
+from evalrun_api.reports import RESPONSES_MISSING
 from evalrun_api.summary import RequestCounts, TokenUse
 
 
@@ -52,8 +53,8 @@ class Ledger:
             raise InvalidRow(*self._failures[key])
         raise RunFailed(
             f"A response of the {self._role} is missing from {self._execution.spec.output.uri}: its chunk "
-            "was deleted or damaged. Run again (on a cluster, set spec.rerun) to compute what is missing.",
-            "ResponsesMissing",
+            "was deleted or damaged.",
+            RESPONSES_MISSING,
         )
 
     def note_use(self, keys: Set[str]) -> None:

@@ -1,5 +1,6 @@
 """Streaming requests through an engine into the store: the part that infer and judge share."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -7,7 +8,7 @@ from functools import cached_property
 from types import TracebackType
 from typing import Self
 
-from evalrun import engines
+from evalrun import engines, waiting
 from evalrun.agent import workshop
 from evalrun.agent.engine import AgentEngine, episodes_at_once
 from evalrun.agent.prompter import table_file
@@ -18,8 +19,11 @@ from evalrun.models import pinning
 from evalrun.planning.plan import Plan, file_uri, store_of
 from evalrun.requests import Failure, Outcome, Request
 from evalrun.scoring import ledger
+from evalrun.storage import uris
 from evalrun.store.writer import ChunkWriter
 from evalrun_api.summary import TokenUse
+
+_STEPS_TO_START = 6
 
 
 class Computation:
@@ -47,14 +51,14 @@ class Computation:
             self._writer.__exit__(kind, error, trace)
 
     def outcomes(self, requests: Iterable[tuple[str, Request]]) -> Iterator[tuple[str, Outcome]]:
-        waiting = iter(requests)
+        unsent = iter(requests)
         if self._has_budget():
-            steps = stream(self._engine, self._while_in_budget(waiting))
-            while (finished := self._timed_step(steps)) is not None:
+            steps = stream(self._engine, self._while_in_budget(unsent))
+            while (finished := self._next_finished(steps)) is not None:
                 for key, outcome in finished:
                     self._keep(key, outcome)
                 yield from finished
-        if left := sum(1 for _ in waiting):
+        if left := sum(1 for _ in unsent):
             raise RunFailed(
                 f"The {self._role}'s endpoint.tokenBudget is spent, with {left} requests left. The "
                 "responses so far are stored: raise the budget and the run goes on from there.",
@@ -64,13 +68,21 @@ class Computation:
     def _has_budget(self) -> bool:
         return self._budget is None or self._spent < self._budget
 
-    def _while_in_budget(self, waiting: Iterator[tuple[str, Request]]) -> Iterator[tuple[str, Request]]:
-        while self._has_budget() and (request := next(waiting, None)):
+    def _while_in_budget(self, unsent: Iterator[tuple[str, Request]]) -> Iterator[tuple[str, Request]]:
+        while self._has_budget() and (request := next(unsent, None)):
             yield request
 
-    def _timed_step(self, steps: Iterator[list[tuple[str, Outcome]]]) -> list[tuple[str, Outcome]] | None:
-        started_at = time.monotonic()
-        finished = next(steps, None)
+    def _next_finished(self, steps: Iterator[list[tuple[str, Outcome]]]) -> list[tuple[str, Outcome]] | None:
+        started_at, endpoint = time.monotonic(), self._execution.model(self._role).endpoint
+        finished: list[tuple[str, Outcome]] | None = []
+        # A request to an endpoint has a time limit of its own.
+        limit = math.inf if endpoint else self._execution.spec.stall_seconds
+        with waiting.on(
+            f"replies from {uris.shown(endpoint.url)}" if endpoint else f"the {self._role}'s replies"
+        ):
+            while finished == []:
+                with waiting.on(None, limit):
+                    finished = next(steps, None)
         self._busy_seconds += time.monotonic() - started_at
         return finished
 
@@ -85,7 +97,11 @@ class Computation:
     def _engine(self) -> Engine:
         started_at = time.monotonic()
         pinned, tools = self._plan.pinned(self._role), self._workshop()
-        engine = engines.start(pinned.engine, self._config())
+        with waiting.on(f"the {self._role}'s files to download"):
+            config = self._config()
+        limit = math.inf if config.model.endpoint else _STEPS_TO_START * self._execution.spec.stall_seconds
+        with waiting.on(f"the {self._role} to load", limit):
+            engine = engines.start(pinned.engine, config)
         if tools:
             engine = AgentEngine(engine, pinned, tools, episodes_at_once(self._execution.model(self._role)))
         self._load_seconds = time.monotonic() - started_at

@@ -5,6 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
+from evalrun import waiting
 from evalrun.agent import workshop
 from evalrun.engines.base import EngineConfig
 from evalrun.errors import InvalidInput
@@ -22,12 +23,14 @@ from evalrun_api.reports import Planned
 
 def run(execution: Execution, report: Reporter) -> None:
     """A plan that exists is kept: the execution's pins never move."""
-    if execution.storage.exists(execution.uri(plans.PLAN_FILE)):
-        plan = plans.load(execution)
-        counts = model_ledger(execution, plan).counts()
-        report(_needs(execution, plan, counts.total, counts.failed))
-    else:
-        report(write_plan(execution))
+    is_planned = execution.storage.exists(execution.uri(plans.PLAN_FILE))
+    report(still_needed(execution) if is_planned else write_plan(execution))
+
+
+def still_needed(execution: Execution) -> Planned:
+    plan = plans.load(execution)
+    counts = model_ledger(execution, plan).counts()
+    return _needs(execution, plan, counts.total, counts.failed)
 
 
 def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
@@ -51,7 +54,8 @@ def _write_requests(execution: Execution, drafted: Draft, path: Path) -> int:
     missing = keys - plans.store_of(execution, model).find(keys).keys() if model else set()
     is_endpoint = model is not None and model.engine == "openai"
     if is_endpoint and missing:
-        _check_endpoint(execution, drafted)
+        with waiting.on("the model's endpoint"):
+            _check_endpoint(execution, drafted)
     with gzip.open(path, "wt", compresslevel=1) as file:
         for placed in sharding.place(drafted.requests, missing, shares_prefixes=not is_endpoint):
             line = {"key": placed.key, "position": placed.position, "missing": placed.is_missing}

@@ -51,6 +51,9 @@ class Storage:
     def write(self, uri: str, content: bytes | Path) -> None:
         self._backend(uri).write(uri, content)
 
+    def delete(self, uri: str) -> None:
+        self._backend(uri).delete(uri)
+
     def find(self, uri: str) -> list[str]:
         """The files that one file's URI, a folder or a glob stands for, sorted by name."""
         if self.exists(uri):

@@ -39,3 +39,6 @@ class Backend(ABC):
     def write(self, uri: str, content: bytes | Path) -> None:
         """Readers see the whole content or none of it."""
         raise InvalidInput(f"Cannot write to {uri}: output.uri must be an s3:// prefix or a folder.")
+
+    def delete(self, uri: str) -> None:
+        raise InvalidInput(f"Cannot delete {uri}: only S3 and folders can be changed.")

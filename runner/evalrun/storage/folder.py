@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalrun.errors import InvalidInput, Unavailable
@@ -21,9 +21,10 @@ class Folder(Backend):
         for directory, _, names in os.walk(folder):
             for name in names:
                 path = os.path.join(directory, name)
-                if not name.endswith(_UNFINISHED) and os.path.isfile(path):
-                    status = os.stat(path)
-                    yield Entry(path, f"{status.st_size}-{status.st_mtime_ns}")
+                with suppress(FileNotFoundError):  # deleted meanwhile
+                    if not name.endswith(_UNFINISHED) and os.path.isfile(path):
+                        status = os.stat(path)
+                        yield Entry(path, f"{status.st_size}-{status.st_mtime_ns}")
 
     @contextmanager
     def local_copy(self, uri: str) -> Iterator[Path]:
@@ -48,6 +49,9 @@ class Folder(Backend):
             raise Unavailable(f"Cannot write {uri}: {error.strerror}.", "OutputNotWritable") from error
         finally:
             unfinished.unlink(missing_ok=True)
+
+    def delete(self, uri: str) -> None:
+        Path(uri).unlink(missing_ok=True)
 
 
 def _write_to_disk(path: Path, content: bytes | Path) -> None:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import huggingface_hub
 from huggingface_hub import constants, errors
 
+from evalrun import waiting
 from evalrun.errors import InvalidInput, Unavailable
 from evalrun.storage import uris
 from evalrun.storage.backend import Backend, Entry, NotFound
@@ -106,7 +107,8 @@ def _explained(repository: _Repository) -> Iterator[None]:
     what = f"The {repository.kind} {repository.name}"
     not_found = f"{repository.kind.title()}NotFound"
     try:
-        yield
+        with waiting.on(f"the hub to serve {repository.name}"):
+            yield
     except errors.GatedRepoError as error:
         message = f"{what} is gated. Accept its terms on the hub, and give a token in {_TOKEN}."
         raise InvalidInput(message, "AccessDenied") from error

@@ -1,26 +1,33 @@
 """Storage on S3 or a compatible server."""
 
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import boto3
 from boto3.exceptions import Boto3Error
 from botocore import exceptions
 from botocore.config import Config
 
+from evalrun import waiting
 from evalrun.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.storage import uris
 from evalrun.storage.backend import Backend, Entry, NotFound
 from evalrun_api import spec
 
+Answer = TypeVar("Answer")
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 180, 2
 _REFUSED = {"AccessDenied", "403", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"}
 _CREDENTIALS = "storage.secretRef (locally, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)"
 
 
 class S3(Backend):
     def __init__(self, settings: spec.Storage) -> None:
+        self._has_answered = False
         self._ca_file = None
         if settings.ca_bundle:
             self._ca_file = tempfile.NamedTemporaryFile(suffix=".pem", buffering=0)  # noqa: SIM115
@@ -47,18 +54,21 @@ class S3(Backend):
     def exists(self, uri: str) -> bool:
         # Unlike HEAD, a listing says why it fails. A key sorts before all that it is a prefix of.
         bucket, key = _split(uri)
-        with _explained(uri):
-            listing = self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        listing = self._ask(uri, lambda: self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
         return not key.endswith("/") and any(found["Key"] == key for found in listing.get("Contents", []))
 
     def walk(self, folder: str) -> Iterator[Entry]:
         bucket, prefix = _split(uris.join(folder, ""))
-        with _explained(folder):
-            for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix):
-                for found in page.get("Contents", []):
-                    if not found["Key"].endswith("/"):
-                        version = f"{found['Size']}-{found['ETag']}".replace('"', "")
-                        yield Entry(f"s3://{bucket}/{found['Key']}", version)
+        list_page = partial(self._client.list_objects_v2, Bucket=bucket, Prefix=prefix)
+        while True:
+            page = self._ask(folder, list_page)
+            for found in page.get("Contents", []):
+                if not found["Key"].endswith("/"):
+                    version = f"{found['Size']}-{found['ETag']}".replace('"', "")
+                    yield Entry(f"s3://{bucket}/{found['Key']}", version)
+            if not page.get("IsTruncated"):
+                return
+            list_page = partial(list_page, ContinuationToken=page["NextContinuationToken"])
 
     @contextmanager
     def local_copy(self, uri: str) -> Iterator[Path]:
@@ -68,31 +78,45 @@ class S3(Backend):
             yield path
 
     def download(self, uri: str, path: Path) -> None:
-        with _explained(uri):
-            self._client.download_file(*_split(uri), str(path))
+        self._ask(uri, lambda: self._client.download_file(*_split(uri), str(path)))
 
     def version(self, uri: str) -> str:
         bucket, key = _split(uri)
-        with _explained(uri):
-            head = self._client.head_object(Bucket=bucket, Key=key)
+        head = self._ask(uri, lambda: self._client.head_object(Bucket=bucket, Key=key))
         return f"{head['ContentLength']}-{head['ETag']}".replace('"', "")
 
     def read(self, uri: str, length: int | None = None) -> bytes:
         bucket, key = _split(uri)
-        with _explained(uri):
-            if length is None:
-                return self._client.get_object(Bucket=bucket, Key=key)["Body"].read()
-            return self._client.get_object(Bucket=bucket, Key=key, Range=f"bytes=0-{length - 1}")[
-                "Body"
-            ].read()
+        get = partial(self._client.get_object, Bucket=bucket, Key=key)
+        get = get if length is None else partial(get, Range=f"bytes=0-{length - 1}")
+        return self._ask(uri, lambda: get()["Body"].read())
 
     def write(self, uri: str, content: bytes | Path) -> None:
         bucket, key = _split(uri)
-        with _explained(uri):
-            if isinstance(content, Path):
-                self._client.upload_file(str(content), bucket, key)
-            else:
-                self._client.put_object(Bucket=bucket, Key=key, Body=content)
+        if isinstance(content, Path):
+            self._ask(uri, lambda: self._client.upload_file(str(content), bucket, key))
+        else:
+            self._ask(uri, lambda: self._client.put_object(Bucket=bucket, Key=key, Body=content))
+
+    def delete(self, uri: str) -> None:
+        bucket, key = _split(uri)
+        self._ask(uri, lambda: self._client.delete_object(Bucket=bucket, Key=key))
+
+    def _ask(self, uri: str, request: Callable[[], Answer]) -> Answer:
+        """Sits out an outage. Only a person at a terminal is told at once of a server that never answered."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with waiting.on(f"S3 at {uris.shown(self._client.meta.endpoint_url)}"):
+            while True:
+                try:
+                    with _explained(uri):
+                        answer = request()
+                except Unavailable:
+                    if time.monotonic() > deadline or not (self._has_answered or waiting.is_watched()):
+                        raise
+                    time.sleep(_PAUSE_SECONDS)
+                else:
+                    self._has_answered = True
+                    return answer
 
 
 def _split(uri: str) -> tuple[str, str]:
@@ -114,6 +138,8 @@ def _explained(uri: str) -> Iterator[None]:
         message = f"The S3 server's certificate is not trusted ({uri}). Put its CA in storage.caBundle."
         raise InvalidInput(message, "StorageUntrusted") from error
     except (exceptions.BotoCoreError, Boto3Error) as error:
+        if isinstance(refused := error.__cause__ or error.__context__, exceptions.ClientError):  # an upload's
+            raise _refusal(uri, refused.response.get("Error", {}).get("Code", "")) from error
         message = f"S3 did not serve {uri}: {error}. Check storage.endpointUrl."
         raise Unavailable(message, "StorageUnavailable") from error
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evalrun import waiting
 from evalrun.errors import InvalidInput, Unavailable
 from evalrun.storage import uris
 from evalrun.storage.backend import Backend, Entry, NotFound
@@ -26,7 +27,8 @@ class Web(Backend):
     def local_copy(self, uri: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "download" + "".join(Path(uris.shown(uri)).suffixes[-2:]))
-            _download(uri, path)
+            with waiting.on(uris.shown(uri)):
+                _download(uri, path)
             yield path
 
 

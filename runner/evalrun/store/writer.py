@@ -1,6 +1,7 @@
 """Storing responses as they finish, without making the engine wait."""
 
 import threading
+import time
 from types import TracebackType
 from typing import Self
 
@@ -11,6 +12,8 @@ from evalrun.store.responses import ResponseStore
 _FIRST_INTERVAL_SECONDS = 1.0
 _LONGEST_INTERVAL_SECONDS = 15.0
 _GROWTH = 1.25
+# While the store is down the engine pauses here, since a kill would lose all that it went on to compute.
+_MOST_UNSAVED_SECONDS = 25.0
 
 
 class ChunkWriter:
@@ -18,7 +21,7 @@ class ChunkWriter:
 
     def __init__(self, store: ResponseStore, origin: str) -> None:
         self._store, self._origin = store, origin
-        self._waiting: dict[str, Response] = {}
+        self._waiting: dict[str, tuple[float, Response]] = {}
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._error: Exception | None = None
@@ -35,9 +38,15 @@ class ChunkWriter:
 
     def add(self, key: str, response: Response) -> None:
         with self._lock:
-            self._waiting[key] = response
+            self._waiting[key] = time.monotonic(), response
+        while not self._error and self._unsaved_seconds() > _MOST_UNSAVED_SECONDS:
+            time.sleep(0.1)
         if self._error:
             raise self._error
+
+    def _unsaved_seconds(self) -> float:
+        with self._lock:
+            return next((time.monotonic() - since for since, _ in self._waiting.values()), 0.0)
 
     def _write_regularly(self) -> None:
         interval = _FIRST_INTERVAL_SECONDS
@@ -51,7 +60,7 @@ class ChunkWriter:
 
     def _write(self) -> bool:
         with self._lock:
-            responses = dict(self._waiting)
+            responses = {key: response for key, (_, response) in self._waiting.items()}
         if responses:
             self._store.add(responses, self._origin)
             with self._lock:

@@ -1,0 +1,1 @@
+"""Random faults in running evaluations."""
