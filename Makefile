@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint tools minio e2e chaos bench generate manifests
+.PHONY: setup demo test lint tools minio e2e chaos bench generate locks manifests
 
 setup: .venv/installed
 
@@ -33,7 +33,7 @@ tools: minio
 minio: .tools/minio/bin/minio
 
 .tools/minio/bin/minio:
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/minio" --channel conda-forge minio-server
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/minio" --channel conda-forge minio-server actionlint
 
 e2e: setup tools
 	e2e/run $(SUITE)
@@ -47,6 +47,11 @@ bench: setup
 generate: setup
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python -m scripts.dashboards
+
+# Pins the images to the versions that the tests have just run on.
+locks: setup tools
+	for image in operator slim cpu; do $(BIN)/python scripts/lock.py $$image >locks/$$image.txt; done
+	.tools/vllm/bin/python scripts/lock.py vllm >locks/vllm.txt
 
 # After a change to the chart. It takes helm.
 manifests: setup

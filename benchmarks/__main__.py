@@ -16,6 +16,8 @@ MODULES = {
     "sandbox": "sandbox",
     "scale": "scale",
     "arena": "arena",
+    "store": "store",
+    "cluster": "cluster",
 }
 
 

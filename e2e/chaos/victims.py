@@ -86,7 +86,7 @@ def on_an_endpoint(space, name, url, seconds, **spec):
     rows = [{"question": f"What is {n} + {n}?", "target": str(2 * n)} for n in numbers]
     model = {
         "name": name,
-        "endpoint": {"url": url, "concurrency": CONCURRENCY * SHARDS, "timeoutSeconds": 20},
+        "endpoint": {"url": url, "concurrency": CONCURRENCY, "timeoutSeconds": 20},
     }
     run = _run(space, name, rows, "key2_qa", "exact_match", model=model, **spec)
     return Victim(run, rows, [str(2 * n + (n % 4 == 0)) for n in numbers])

@@ -110,3 +110,12 @@ def test_a_budget_is_spread_evenly_over_pairs_and_follows_the_seed():
     pairs = [battle[:2] for battle in battles]
     assert [pairs.count(pair) for pair in set(pairs)] == [2] * 10
     assert paired("TSRQP", budget=20) == battles != paired("PQRST", budget=20, seed=1)
+
+
+@pytest.mark.parametrize("odd_ones", [[], [[1, 0]], [[0, 1]]])
+def test_a_single_flip_or_none_shows_no_bias_either_way(odd_ones):
+    standings = Standings()
+    for shares in [[1, 1]] * 99 + odd_ones:
+        standings.add("a", "b", shares, "")
+    bias = standings.order_effects()["position_bias"]
+    assert -0.06 < bias.low < -0.02 < 0.02 < bias.high < 0.06

@@ -1,6 +1,6 @@
 import pytest
 
-from evalrun_api.reports import Failed, Progress
+from evalrun_api.reports import Failed, Progress, Waiting
 from evalrun_operator.observed import Refusal
 from tests.support.reconciling import Story, digest, planned
 
@@ -165,3 +165,18 @@ def test_an_invalid_spec_shows_no_old_scores():
     story = Story().finish().edit(resources={"limits": {"nvidia.com/gpu": "half"}})
     assert (story.ready.reason, story.status.scores, story.jobs) == ("InvalidSpec", [], {})
     assert "spec.resources.limits" in story.ready.message
+
+
+def test_what_a_pod_waits_for_shows_until_it_goes_on():
+    story, waiting = Story().succeed(planned()), Waiting(message="Waiting for S3")
+    assert story.reconcile(story.pod("Running", waiting)).ready.message == "Running the model. Waiting for S3"
+    for onward in (Progress(done=1, total=10), Waiting(message="")):
+        assert story.reconcile(story.pod("Running", waiting, onward)).ready.message == "Running the model"
+
+
+def test_lost_responses_are_computed_again_but_not_for_ever():
+    story, lost = Story(), Failed(reason="ResponsesMissing", message="A chunk is damaged.").model_dump_json()
+    for _ in range(3):
+        assert (story.status.stage, story.status.phase) == ("prepare", "Pending")
+        story.succeed(planned()).succeed().fail(story.crashed(4, message=lost))
+    assert (story.status.phase, story.ready.reason) == ("Failed", "ResponsesMissing")

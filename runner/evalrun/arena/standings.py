@@ -45,11 +45,16 @@ class Standings:
         leaning = np.array([[each] for each, _ in self._leanings])
         prompts = [prompt for _, prompt in self._leanings]
         clusters = prompts if len(set(prompts)) < len(prompts) else []
-        figures = {FLIP_RATE: (leaning != 0).astype(float), POSITION_BIAS: leaning}
-        return {
-            name: intervals.estimate(MEAN, intervals.Observations(rows, clusters))
-            for name, rows in figures.items()
-        }
+        flips, to_first, to_second, bias = (
+            intervals.estimate(MEAN, intervals.Observations(rows.astype(float), clusters))
+            for rows in (leaning != 0, leaning > 0, leaning < 0, leaning)
+        )
+        if not (to_first.value and to_second.value) and bias.low is not None and bias.high is not None:
+            # A leaning that was never seen cannot be resampled, but may be as common as its own bound.
+            low = bias.low - (0 if to_second.value else to_second.high or 0)
+            high = max(bias.high, 0 if to_first.value else (bias.value or 0) + (to_first.high or 0))
+            bias = bias.model_copy(update={"low": low, "high": high})
+        return {FLIP_RATE: flips, POSITION_BIAS: bias}
 
     def rate(self, entered: set[str], anchor: str | None) -> tuple[dict[str, Estimate], ArenaResult]:
         """Best first. A model that entered and has no battle comes last, with a null rating."""

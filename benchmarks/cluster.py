@@ -1,0 +1,146 @@
+"""The operator on a real control plane, with the fast node: hand-overs, large runs, and 2,000 runs at once."""
+
+import contextlib
+import json
+import os
+import re
+import statistics
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from kubernetes import client, config
+
+from e2e.support import clusters, sums
+from e2e.support.kubectl import eventually, kubectl, watching
+from e2e.support.spaces import Space
+from tests.support.endpoint import ScriptedEndpoint
+from tests.support.s3 import minio
+
+RUNS = "/apis/evalrun.dev/v1alpha1/evalruns"
+
+
+def main(quick: bool) -> bool:
+    with contextlib.ExitStack() as stack:
+        s3 = stack.enter_context(minio(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        server = stack.enter_context(ScriptedEndpoint(None))
+        server.handler = model = sums.Adder(server.url)
+        cluster, history = stack.enter_context(clusters.with_fast_node()), []
+        cluster.install()
+        space = Space("bench", cluster, s3, history)
+        with watching(RUNS, lambda _, body: history.append(body)):
+            held = [_hand_overs(space, model), _idle(), _large_runs(space, model, 8 if quick else 64)]
+        held.append(_many(space, 200 if quick else 2000))
+    return all(held)
+
+
+def _hand_overs(space: Space, model: sums.Adder) -> bool:
+    """A stage ends, and a bare Job ends, when the Job controller says so."""
+    spec, seen = {"model": model.spec(), "evaluators": [sums.evaluator(space)]}, {}
+    space.run("first", **spec).wait_until_ready()
+
+    def note(_: str, job: dict) -> None:
+        is_complete = any(each["type"] == "Complete" for each in job["status"].get("conditions", []))
+        labels = job["metadata"]["labels"]
+        seen.setdefault(
+            (labels["evalrun.dev/run"], labels["evalrun.dev/stage"], is_complete), time.perf_counter()
+        )
+
+    gaps, extras = [], []
+    with watching("/apis/batch/v1/jobs", note):
+        for name in ("a", "b", "c"):
+            started = time.perf_counter()
+            space.run(name, **spec).wait_until_ready()
+            jobs = sum(seen[name, stage, True] - seen[name, stage, False] for stage in ("prepare", "score"))
+            extras.append(time.perf_counter() - started - jobs)
+            gaps.append(seen[name, "score", False] - seen[name, "prepare", True])
+    gap, extra = statistics.median(gaps), statistics.median(extras)
+    print(f"Stage's end to next Job: {gap:.2f} s (target 1). A stored run beyond its Jobs: {extra:.2f} s (5)")
+    return gap < 1 and extra <= 5
+
+
+def _idle() -> bool:
+    def writes() -> Counter[str]:
+        pattern = (
+            r'^apiserver_request_total{.*\bresource="(\w+)".*verb="(?:PUT|POST|PATCH|DELETE|APPLY)".*} (\d+)'
+        )
+        counts: Counter[str] = Counter()
+        for resource, count in re.findall(pattern, kubectl("get", "--raw", "/metrics"), re.MULTILINE):
+            counts[resource] += int(count)
+        return counts
+
+    time.sleep(3)
+    before = writes()
+    time.sleep(45)
+    written = set(writes() - before)
+    print(f"Written in 45 idle seconds, by anyone: {', '.join(sorted(written))}")
+    return not written & {"evalruns", "evalfleets", "jobs", "configmaps", "events"}
+
+
+def _large_runs(space: Space, model: sums.Adder, shards: int) -> bool:
+    evaluator = sums.evaluator(space, recorded=True)
+    wide = space.run(
+        "wide", evaluators=[evaluator | {"label": f"task-{n}"} for n in range(200)]
+    ).wait_until_ready()
+    rows = [{"question": f"What is {n} + {n}?", "target": str(2 * n)} for n in range(1, 257)]
+    evaluator = sums.evaluator(space) | {"dataset": {"uri": space.put_rows("many.jsonl", rows)}}
+    small = {"requests": {"cpu": "10m"}}
+    sharded = space.run(
+        "sharded", model=model.spec("many"), evaluators=[evaluator], shards=shards, resources=small
+    )
+    score = sharded.wait_until_ready()["scores"][0]["value"]
+    print(
+        f"200 evaluators: {len(wide['scores'])} scores in a status of {len(json.dumps(wide)) >> 10} KiB. {shards} shards: {score}"
+    )
+    return len(wide["scores"]) == 200 and score == sums.SCORE
+
+
+def _many(space: Space, count: int) -> bool:
+    """No node takes their pods, as when a cluster is full. The Jobs and pods are made all the same."""
+    space.kubectl("delete", "evalruns", "--all")
+    spec = space.spec(
+        evaluators=[sums.evaluator(space, recorded=True)],
+        stages={"prepare": {"nodeSelector": {"pool": "none"}}},
+    )
+    api, reported = client.CustomObjectsApi(config.new_client_from_config(os.environ["KUBECONFIG"])), set()
+
+    def create(number: int) -> None:
+        body = {
+            "apiVersion": "evalrun.dev/v1alpha1",
+            "kind": "EvalRun",
+            "metadata": {"name": f"run-{number}"},
+            "spec": spec,
+        }
+        api.create_namespaced_custom_object("evalrun.dev", "v1alpha1", space.name, "evalruns", body)
+
+    with watching(RUNS, lambda _, body: "phase" in body["status"] and reported.add(body["metadata"]["name"])):
+        started = time.perf_counter()
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(create, range(count)))
+        applied = time.perf_counter() - started
+        eventually(lambda: len(reported) == count, "every status")
+        seconds = time.perf_counter() - started
+    print(
+        f"{count} runs: applied in {applied:.0f} s, all with a status after {seconds:.0f} s (target 60)",
+        flush=True,
+    )
+    eventually(
+        lambda: len(space.kubectl("get", "jobs", "--no-headers").splitlines()) >= count, "every Job", pause=10
+    )
+    print(f"All have their Job after {time.perf_counter() - started:.0f} s", flush=True)
+    [pod] = space.cluster.operator_pods()
+    process = space.cluster.fast_node.pod(clusters.SYSTEM, pod["metadata"]["name"])
+    mebibytes = (
+        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.process.pid}/status").read_text())[1]) >> 10
+    )
+    killed, started = process.process, time.perf_counter()
+    space.cluster.kill(pod)
+    eventually(
+        lambda: process.process is not killed and f'run="run-{count - 1}"' in space.cluster.scrape(),
+        "the restart",
+    )
+    restart = time.perf_counter() - started
+    print(f"The operator's peak: {mebibytes} MiB (300). From a kill to leading again: {restart:.0f} s (30)")
+    return seconds <= 60 and mebibytes < 300 and restart <= 30
