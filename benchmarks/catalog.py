@@ -36,7 +36,7 @@ def main(quick: bool) -> bool:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files = mirror.build(needs.data_folder(), folder / "mirror")
-        files = {name: files[name] for name in (["arc_easy"] if quick else files)}
+        files = {name: files[name] for name in (["mmlu_pro"] if quick else files)}
         scores = _peer(folder, model, files)
         for name in files:
             [logged] = folder.rglob(f"samples_{name}_ours_*.jsonl")

@@ -1,4 +1,4 @@
-"""The operator on a real control plane, with the fast node: hand-overs, large runs, and 2,000 runs at once."""
+"""The operator on a real control plane, with the fast node: hand-overs, large runs, 2,000 at once."""
 
 import contextlib
 import json
@@ -92,7 +92,8 @@ def _large_runs(space: Space, model: sums.Adder, shards: int) -> bool:
     )
     score = sharded.wait_until_ready()["scores"][0]["value"]
     print(
-        f"200 evaluators: {len(wide['scores'])} scores in a status of {len(json.dumps(wide)) >> 10} KiB. {shards} shards: {score}"
+        f"200 evaluators: {len(wide['scores'])} scores in {len(json.dumps(wide)) >> 10} KiB of status. "
+        f"{shards} shards: a score of {score}"
     )
     return len(wide["scores"]) == 200 and score == sums.SCORE
 

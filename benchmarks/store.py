@@ -57,7 +57,7 @@ def _store(bench: Workbench, responses: int) -> bool:
         first, own = seconds(), median()
     print(
         f"A run takes {empty:.1f} s; {others:.1f} s beside {responses:,} responses of another model; "
-        f"{own:.1f} s beside as many of its own (target: 5 s more), and {first:.1f} s when it must index them all"
+        f"{own:.1f} s beside as many of its own (target: 5 s more), {first:.1f} s to index them"
     )
     return own - empty < 5
 

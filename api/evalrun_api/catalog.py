@@ -50,7 +50,7 @@ def expanded(given: Fields) -> Fields:
     defined = _at_mirror(benchmark.evaluator, str(mirror)) if mirror else benchmark.evaluator
     own = {field: value for field, value in given.items() if field not in ("benchmark", "mirror")}
     names = {"label": given.get("label") or name, "definition": f"{name}/{benchmark.version}"}
-    return _merged(defined, own) | names
+    return {**_merged(defined, own), **names}
 
 
 def _at_mirror(value: Any, mirror: str) -> Any:

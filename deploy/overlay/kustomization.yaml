@@ -20,6 +20,7 @@ patches:
                     value: |
                       {
                         "port": 8080,
+                        "lease": {"namespace": "evalrun-system", "name": "evalrun-operator"},
                         "runner": {
                           "images": {
                             "slim": "registry.example.com/ml/runner:0.1.0-slim",

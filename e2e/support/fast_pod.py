@@ -39,7 +39,7 @@ class FastPod(threading.Thread):
         self.deleted, self.process = threading.Event(), None
 
     def run(self):
-        with contextlib.suppress(CommandFailed):  # the pod is gone
+        with contextlib.suppress(CommandFailed):  # the pod is gone, or its service account
             if self._start():
                 self._report("Running", running={"startedAt": now()})
                 code = self._wait()
@@ -52,7 +52,8 @@ class FastPod(threading.Thread):
                 self._report_end(code)
             else:
                 self._report("Failed", terminated={"exitCode": 137, "reason": "ContainerStatusUnknown"})
-            self.deleted.wait()
+        self.deleted.wait()
+        with contextlib.suppress(CommandFailed):
             kubectl("delete", "pod", self.name, self.scope, "--force", "--wait=false")
 
     def signal(self, number):

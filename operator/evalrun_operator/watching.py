@@ -6,7 +6,6 @@ Only event handlers are used. kopf's other kinds add finalizers or annotations t
 import asyncio
 import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import kopf
@@ -24,12 +23,15 @@ async def watch(
 ) -> None:
     """kopf takes the process's signals and tasks for its own, so it gets a thread and a loop to itself."""
     loop, stop = asyncio.get_running_loop(), threading.Event()
-    here = [partial(loop.call_soon_threadsafe, call) for call in (changed, fleet_changed)]
+    registry = _registry(
+        lambda key: loop.call_soon_threadsafe(changed, key),
+        lambda key: loop.call_soon_threadsafe(fleet_changed, key),
+    )
     scope: dict[str, Any] = {"namespaces": [namespace]} if namespace else {"clusterwide": True}
     try:
         await asyncio.to_thread(
             kopf.run,
-            registry=_registry(*here),
+            registry=registry,
             settings=_settings(),
             standalone=True,
             stop_flag=stop,

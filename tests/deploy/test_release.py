@@ -77,7 +77,7 @@ def blocks():
                 yield pytest.param(text, id=f"{page.stem}-{number}")
 
 
-@pytest.mark.parametrize("text", blocks())
+@pytest.mark.parametrize("text", list(blocks()))
 def test_a_manifest_in_the_manual_is_valid(text):
     """A part of one is put where its first field belongs."""
     part = YAML(typ="safe").load(text)

@@ -18,7 +18,17 @@ from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import COMMAND, command
 
 # Of lm-eval 0.4.13's prompts on the same rows, as `python -m benchmarks catalog` prints them.
-LM_EVAL_PROMPTS = {PRINTS}
+LM_EVAL_PROMPTS = {
+    "gsm8k": "d704d638047d52ed",
+    "math500": "812b11a0603ca5d7",
+    "mmlu": "e03a791860956283",
+    "mmlu_pro": "1bface886d5bb65b",
+    "arc_easy": "82fb7757db0d42f8",
+    "truthfulqa": "7808e8662f9541d5",
+    "nq_open": "5da8abf7e30202f1",
+    "humaneval": "b6a0a3631c17754e",
+    "mbpp": "8440b82d26193357",
+}
 # Rows of our own, with the columns that each source has.
 UNCHECKED = {
     "aime": ({"Problem": "What is 6 * 7?", "Answer": 42}, "Question: What is 6 * 7?\nAnswer:"),
@@ -80,7 +90,7 @@ def test_a_checked_benchmark_has_lm_evals_prompts(bench, copies, name):
 def test_an_unchecked_benchmark_reads_its_columns(bench, name):
     row, expected = UNCHECKED[name]
     uri = bench.rows([row])
-    examples = {"prompt": {"fewShot": {"uri": uri}}} if name == "squad" else {}
+    examples = {"prompt": {"fewShot": {"uri": uri}}} if name == "squad" else {"generation": {"maxTokens": 8}}
     assert any(
         expected in each for each in prompts(bench, {"benchmark": name, "dataset": {"uri": uri}, **examples})
     )
@@ -115,6 +125,14 @@ def test_published_answers_score_as_published_under_overrides(bench, data):
     assert summary["provenance"]["evaluators"]["gsm8k"]["benchmark"] == "gsm8k/1"
 
 
+def test_recorded_mmlu_pro_replies_give_the_known_count(bench, data):
+    [file] = data.glob("mmlu-pro-outputs/*.json")
+    outcome = bench.run(
+        {"benchmark": "mmlu_pro", "dataset": {"uri": str(file), "keys": {"prediction": "model_outputs"}}}
+    )
+    assert outcome.values == {"letter_acc": 160 / 400}
+
+
 def test_an_override_holds_though_it_is_a_default_and_the_spec_is_written_out_again():
     once = Evaluator.model_validate({"benchmark": "gsm8k", "generation": {"maxTokens": 512, "stop": []}})
     assert (once.label, once.generation.stop, once.prompt.few_shot.count) == ("gsm8k", [], 5)
@@ -124,7 +142,7 @@ def test_an_override_holds_though_it_is_a_default_and_the_spec_is_written_out_ag
 def test_released_definitions_never_change():
     first = {name: each.evaluator for name, each in catalog.benchmarks().items() if each.version == 1}
     assert [Evaluator.model_validate({"benchmark": name}).label for name in first] == list(first)
-    assert (len(first), digest(first)) == (20, "PINNED")
+    assert (len(first), digest(first)) == (20, "18a43e74ff9c42d96bb8515d0674a282")
 
 
 def test_data_is_mirrored_from_the_hub_to_s3_and_run_without_a_manifest(bench, copies, bucket, monkeypatch):

@@ -45,7 +45,8 @@ PIECES = [
 REPLIES = [
     b"<think>Maybe A.</think> The answer is (B), or \\boxed{\\frac{1}{2}}. @mean[3.5]",
     b"Action: python_code_sandbox\nAction Input:\n```python\ndef f(x):\n    return 1\n```",
-    b'<tool_call>{"name": "python_code_sandbox", "arguments": {"code": "1"}}</tool_call> {"judgement_result": true}',
+    b'<tool_call>{"name": "python_code_sandbox", "arguments": {"code": "1"}}</tool_call>',
+    b'{"reasoning": "Because.", "judgement_result": true}',
 ]
 CPU_SECONDS, MEMORY_BYTES = 20, 2 << 30
 

@@ -64,8 +64,8 @@ def results_uri(namespace: str | None, name: str) -> str:
 
 
 def _present_namespace() -> str:
-    _connect().close()  # says what is wrong with the kubeconfig
-    _, current = config.list_kube_config_contexts(os.environ.get("KUBECONFIG"))  # type: ignore[no-untyped-call]
+    with _connect():  # it says what is wrong with a kubeconfig
+        _, current = config.list_kube_config_contexts(os.environ.get("KUBECONFIG"))  # type: ignore[no-untyped-call]
     return str(current["context"].get("namespace", "default"))
 
 

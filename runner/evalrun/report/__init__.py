@@ -24,6 +24,7 @@ def environment(*packages: str) -> jinja2.Environment:
         "doubts": wording.doubts,
         "subject": wording.subject,
         "text": _text,
+        "moment": lambda utc: f"{utc[:10]} {utc[11:19]} UTC",
     }
     return made
 
