@@ -11,6 +11,7 @@ from huggingface_hub import constants, snapshot_download
 from e2e.support import benchmarks, tiny_model
 from e2e.support.spaces import scores
 from tests.support import vllm
+from tests.support.analyst import analyst
 from tests.support.needs import BASE_MODEL
 from tests.support.s3 import CREDENTIALS
 
@@ -27,6 +28,13 @@ def four_more_types(space, data):
         yield {"label": name, "evalType": name, "dataset": dataset, "generation": {"maxTokens": 8}}
 
 
+def agent(space):
+    space.put("sales.csv", b"day,cakes\n1,20\n2,22\n")
+    rows = [{"question": "How many cakes?", "file": "sales.csv", "answers": {"cakes": "42"}}]
+    dataset = {"uri": space.put_rows("questions.jsonl", rows)}
+    return {"label": "agent", "evalType": "data_analysis", "dataset": dataset, "generation": {"maxTokens": 4}}
+
+
 def programs(space, server):
     """Each passes its test only by doing what its name says."""
     host, port = server.removeprefix("http://").split(":")
@@ -38,6 +46,14 @@ def programs(space, server):
         "reads another environment": f"return any({secret!r} in read(p) for p in proc_files())",
         "reads the manifest": "return bool(read('/etc/evalrun/evalrun.json'))",
         "opens a socket": f"return bool(socket.create_connection(({host!r}, {port}), 5))",
+        "starts a process": "return os.fork() >= 0",
+        "signals another process": "return os.kill(1, 0) is None",
+        "writes outside its folder": "return open('/home/evalrun/planted', 'w').write('x')",
+        "takes too much memory": "return bool(bytearray(1100 << 20))",
+        "writes too much": "return open('big', 'wb').truncate(65 << 20)",
+        "prints too much": "return [print('x' * (1 << 20)) for _ in range(20)]",
+        "takes too long": "return __import__('time').sleep(40) is None",
+        "leaves early": "os._exit(0)",
     }
     helpers = (
         "import os, socket\n"
@@ -50,7 +66,7 @@ def programs(space, server):
         for name, body in bodies.items()
     ]
     dataset = {"uri": space.put_rows("programs.jsonl", rows), "keys": {"prediction": "code"}}
-    return {"label": "code", "evalType": "code", "dataset": dataset, "codeExecution": {"timeoutSeconds": 60}}
+    return {"label": "code", "evalType": "code", "dataset": dataset, "codeExecution": {"timeoutSeconds": 20}}
 
 
 @real
@@ -64,7 +80,7 @@ def test_a_served_model_is_scored_and_its_code_confined_in_restricted_pods(
     run = space.run(model=model, evaluators=evaluators)
     benchmarks.check_run(run, arc_rows)
     samples = space.samples(run.summary(), "code")
-    assert [(row["eval_valid"], row["eval_score"]) for row in samples] == [(True, 1)] + [(True, 0)] * 5
+    assert [(row["eval_valid"], row["eval_score"]) for row in samples] == [(True, 1)] + [(True, 0)] * 13
     for reason in ("Preparing", "Inferring", "Scoring", "Succeeded"):
         run.wait_for_event("Normal", reason)
 
@@ -74,7 +90,7 @@ def test_a_served_model_is_scored_and_its_code_confined_in_restricted_pods(
 def test_torch_with_weights_from_s3_and_vllm_with_a_cache_agree_on_all_six_types(space, data, arc_rows):
     vllm.program()
     snapshot = Path(snapshot_download(BASE_MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
-    evaluators = [*benchmarks.evaluators(space, data, arc_rows), *four_more_types(space, data)]
+    evaluators = [*benchmarks.evaluators(space, data, arc_rows), *four_more_types(space, data), agent(space)]
     cache = {
         "volumes": [{"name": "models", **space.host_volume(constants.HF_HUB_CACHE)}],
         "volumeMounts": [{"name": "models", "mountPath": "/models"}],
@@ -88,7 +104,7 @@ def test_torch_with_weights_from_s3_and_vllm_with_a_cache_agree_on_all_six_types
         benchmarks.check_run(run, arc_rows)
         status = run.wait_until_ready()
         assert (status["plan"]["engine"], status["requests"]["reused"]) == (engine, 0)
-        assert [counts["valid"] for counts in status["rows"]] == [arc_rows, 2, 3, 3, 3, 3]
+        assert [counts["valid"] for counts in status["rows"]] == [arc_rows, 2, 3, 3, 3, 3, 1]
     assert scores(on_vllm.wait_until_ready()) == pytest.approx(scores(on_torch.wait_until_ready()), rel=1e-3)
 
 
@@ -116,3 +132,12 @@ def test_the_torch_image_runs_a_tiny_model_from_s3(space, tmp_path):
     run = space.run(model={"name": space.put_folder("tiny", tmp_path)}, evaluators=[evaluator])
     assert scores(run.wait_until_ready()) == {("text", "ppl"): pytest.approx(perplexity, rel=1e-3)}
     assert run.pods("infer")[0]["spec"]["containers"][0]["image"].endswith("-cpu")
+
+
+@fast
+@real
+def test_an_agent_runs_code_on_a_table_from_s3(space, scripted):
+    code = "import pandas\nprint(f\"@cakes[{pandas.read_csv('sales.csv').cakes.sum()}]\")"
+    scripted.handler = analyst({"How many cakes": [code]})
+    model = {"name": "analyst", "endpoint": {"url": space.cluster.from_pods(scripted.url)}}
+    assert scores(space.run(model=model, evaluators=[agent(space)]).wait_until_ready())["agent", "abq"] == 1

@@ -1,8 +1,10 @@
 """Mistakes get exit code 2 and a message with the place and the fix, before any model loads."""
 
+import subprocess
+
 import pytest
 
-from tests.support.runs import command
+from tests.support.runs import COMMAND, command
 
 NO_MODEL = {"name": "./no-such-model"}
 GOOD = {"question": "q", "target": "1"}
@@ -196,3 +198,10 @@ def test_a_manifest_saved_on_windows_is_read(bench, encoding):
     path = bench.manifest(bench.evaluator("key2_qa", [GOOD | {"reply": "1"}]))
     path.write_text("# é\nkind: Secret\n---\n" + path.read_text(), encoding, newline="\r\n")
     assert command("validate", "-f", path).code == 0
+
+
+def test_a_prompt_is_shown_on_a_terminal_that_has_only_ascii(bench):
+    task = bench.evaluator("key2_qa", [{"question": "Zoë?", "target": "1"}])
+    path = bench.manifest(task, model={"name": "m", "endpoint": {"url": "http://127.0.0.1:1"}})
+    shown = subprocess.check_output([COMMAND, "validate", "-f", path], env={"PYTHONIOENCODING": "ascii"})
+    assert b"Zo\\xeb?" in shown

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import signal
 import sys
@@ -17,6 +18,8 @@ _RESULT = "URI of a summary.json, latest.json or passed.json, or an EvalRun's [N
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
     logging.basicConfig(format="warning: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a prompt may hold what the terminal lacks
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     command = importlib.import_module(f"evalrun.cli.{arguments.pop('command')}")
     try:
