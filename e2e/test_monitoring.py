@@ -132,7 +132,7 @@ def test_the_chart_ships_the_rules_and_labels_the_dashboards_for_the_sidecar():
     values = {"metrics": {"alerts": alerts, "dashboards": {"enabled": True, "namespace": "grafana"}}}
     options = ["--values=-", "--show-only=templates/monitoring.yaml"]
     text = command("helm", "template", "evalrun", CHART, *options, stdin=json.dumps(values))
-    rules, dashboards = YAML(typ="safe").load_all(text)
+    dashboards, rules = YAML(typ="safe").load_all(text)
     assert (rules["kind"], rules["metadata"]["labels"]["release"]) == ("PrometheusRule", "prometheus")
     assert rules["spec"] == YAML(typ="safe").load(RULES)
     assert dashboards["metadata"]["labels"]["grafana_dashboard"] == "1"
