@@ -27,7 +27,9 @@ class Model:
             self._faults += replies
 
     def __call__(self, request):
-        number = int(re.findall(r"\d+", request.text)[-1])
+        if not (numbers := re.findall(r"\d+", request.text)):  # the check that a server is up
+            return endpoint.chat("Hello.")
+        number = int(numbers[-1])
         with self._lock:
             if self._faults:
                 return self._faults.pop()
