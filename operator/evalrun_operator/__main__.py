@@ -25,6 +25,7 @@ from evalrun_operator.watching import watch
 
 WORKERS = 16
 FLEET_WORKERS = 4
+BURST = 32
 RESYNC_SECONDS = 20
 IN_CLUSTER = "KUBERNETES_SERVICE_HOST" in os.environ
 
@@ -48,8 +49,16 @@ async def resync(controller: Acting, queue: WorkQueue) -> None:
 async def lead(config: Config, kube: Kube, metrics: Metrics, loaded: asyncio.Event) -> None:
     runs, fleets = Controller(kube, config, metrics), FleetController(kube, config, metrics)
 
+    arrivals = WorkQueue(runs.acknowledge)
+
+    def run_changed(key: RunKey, is_new: bool) -> None:
+        """In a burst, every run gets a status before any gets its Job."""
+        (arrivals if is_new and len(queue) > BURST else queue).add(key)
+
     def queue_of(controller: Controller | FleetController) -> WorkQueue:
         async def reconcile(key: RunKey) -> float | None:
+            while len(arrivals):
+                await asyncio.sleep(0.2)
             with metrics.errors.count_exceptions(), metrics.duration.time():
                 return await controller.reconcile(key)
 
@@ -65,7 +74,9 @@ async def lead(config: Config, kube: Kube, metrics: Metrics, loaded: asyncio.Eve
             group.create_task(resync(controller, each))
             for _ in range(workers):
                 group.create_task(each.work())
-        await watch(config.namespace, queue.add, fleet_queue.add)
+        for _ in range(WORKERS):
+            group.create_task(arrivals.work())
+        await watch(config.namespace, run_changed, fleet_queue.add)
         raise Ended
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from evalrun_api.crd import PLURAL
 from evalrun_api.fleet_status import FLEET_ANNOTATION
+from evalrun_operator import conditions
 from evalrun_operator.acting import Acting
 from evalrun_operator.config import Config
 from evalrun_operator.kube import Kube, path
@@ -15,6 +16,7 @@ from evalrun_operator.runs import Json, Run, RunKey
 
 POLL_SECONDS = 3.0
 WAITING_POLL_SECONDS = 10.0
+_IN_LINE = conditions.Standing("Pending", "Pending", "Waiting for the operator, which has many new runs")
 
 
 class Controller(Acting):
@@ -46,6 +48,14 @@ class Controller(Acting):
         if not decision.standing.is_active:
             return decision.clean_up_in
         return POLL_SECONDS if decision.has_started_pods else WAITING_POLL_SECONDS
+
+    async def acknowledge(self, key: RunKey) -> None:
+        """A first status and no more: the cheap part, for when many runs arrive at once."""
+        body = await self._kube.get(path(key.namespace, PLURAL, key.name))
+        if body and (run := Run(body)).status.phase is None:
+            await self._write_status(
+                run, conditions.publish(run, run.status, _IN_LINE, None, datetime.now(UTC))
+            )
 
     async def _act(self, run: Run) -> Decision:
         observed, now = await observe(self._kube, run), datetime.now(UTC)

@@ -19,12 +19,12 @@ _CHILDREN = (("batch", "v1", "jobs"), ("", "v1", "pods"))
 
 
 async def watch(
-    namespace: str | None, changed: Callable[[RunKey], None], fleet_changed: Callable[[RunKey], None]
+    namespace: str | None, changed: Callable[[RunKey, bool], None], fleet_changed: Callable[[RunKey], None]
 ) -> None:
     """kopf takes the process's signals and tasks for its own, so it gets a thread and a loop to itself."""
     loop, stop = asyncio.get_running_loop(), threading.Event()
     registry = _registry(
-        lambda key: loop.call_soon_threadsafe(changed, key),
+        lambda key, is_new: loop.call_soon_threadsafe(changed, key, is_new),
         lambda key: loop.call_soon_threadsafe(fleet_changed, key),
     )
     scope: dict[str, Any] = {"namespaces": [namespace]} if namespace else {"clusterwide": True}
@@ -42,14 +42,14 @@ async def watch(
 
 
 def _registry(
-    changed: Callable[[RunKey], object], fleet_changed: Callable[[RunKey], object]
+    changed: Callable[[RunKey, bool], object], fleet_changed: Callable[[RunKey], object]
 ) -> kopf.OperatorRegistry:
     async def run_changed(body: kopf.Body, **_: Any) -> None:
-        changed(RunKey.of(dict(body)))
+        changed(RunKey.of(dict(body)), "phase" not in body.status)
 
     async def child_changed(body: kopf.Body, **_: Any) -> None:
         if name := body.metadata.annotations.get(NAME_ANNOTATION):
-            changed(RunKey(body.metadata["namespace"], name))
+            changed(RunKey(body.metadata["namespace"], name), False)
 
     async def fleet_or_child_changed(body: kopf.Body, **_: Any) -> None:
         is_fleet = body.get("kind") == "EvalFleet"
