@@ -8,8 +8,10 @@ from e2e.support import clusters
 from e2e.support.kubectl import CommandFailed, api_may_be_down, apply, command, get, kubectl
 from tests.support import endpoint
 
-# Kubernetes doubles its pause after each failed pod of a Job, and a Job survives only so many crashes.
+# Kubernetes doubles its pause after each stopped pod of a Job.
 MOST_STOPS = 4
+# A kill looks like a crash, and a Job of one pod is meant to fail at the fourth.
+MOST_KILLS = 3
 TO_A_RUN = ["evict_pod", "kill_pod", "delete_job", "double_pod", "damage_chunk", "replace_dataset"]
 TO_THE_ENDPOINT = ["endpoint_429", "endpoint_500", "endpoint_hang", "endpoint_cut", "endpoint_empty"]
 TO_ALL = [
@@ -57,7 +59,7 @@ class Faults:
         return self._stop(clusters.evict)
 
     def kill_pod(self):
-        return self._stop(self.cluster.kill)
+        return self.victim.faults.count("kill_pod") < MOST_KILLS and self._stop(self.cluster.kill)
 
     def delete_job(self):
         if job := self.victim.status.get("job"):
