@@ -19,6 +19,7 @@ def answer(request):
     return chat(replies[int(request.text[-1])]) if replies else prefers_longer(request)
 
 
+@pytest.mark.long
 def test_a_fleet_rates_its_models_in_status_and_on_the_dashboard(space, scripted, prometheus):
     scripted.handler, endpoint = answer, {"url": space.cluster.from_pods(scripted.url)}
     questions = space.put_rows("questions.jsonl", [{"question": f"Question {number}"} for number in range(4)])

@@ -28,6 +28,7 @@ def test_a_missing_column_bucket_or_model_fails_at_once_and_is_named(space):
 
 
 @fast
+@pytest.mark.long
 def test_a_missing_secret_is_named_and_waited_for(space, adder):
     model = adder.spec(apiKeySecretRef={"name": "later", "key": "token"})
     run = space.run(model=model, evaluators=[sums.evaluator(space)])
@@ -70,6 +71,7 @@ def test_a_fault_that_the_schema_cannot_see_is_named(space):
 
 
 @fast
+@pytest.mark.long
 def test_a_spent_token_budget_fails_the_run_and_a_larger_one_finishes_it(space, adder):
     run = space.run(model=adder.spec(tokenBudget=40), evaluators=[sums.evaluator(space)])
     assert "tokenBudget" in run.wait_until_failed()["message"]

@@ -44,6 +44,7 @@ def test_three_checkpoints_give_three_runs_a_failed_gate_its_alert_and_a_curve(s
     )
 
 
+@pytest.mark.long
 def test_adding_a_model_runs_only_that_one_and_removing_it_removes_its_run(space, adder):
     def runs():
         return {run["spec"]["model"]["name"]: run["metadata"] for run in space.items("evalruns")}

@@ -56,6 +56,7 @@ def test_a_synced_run_has_no_drift_and_outlives_its_jobs(space):
         assert live()["status"][field] == finished["status"][field]
 
 
+@pytest.mark.long
 def test_kueue_alone_decides_when_the_infer_job_runs(space, adder):
     def as_kueue(**spec):
         space.kubectl("patch", "job", job["metadata"]["name"], "--patch", json.dumps({"spec": spec}))

@@ -31,6 +31,7 @@ def names(objects):
 
 @fast
 @real
+@pytest.mark.long
 def test_two_shards_wait_for_gpus_and_share_the_requests(space, adder):
     space.cluster.advertise_gpus(0)
     space.secret("key", token="planted-key")
@@ -51,6 +52,7 @@ def test_two_shards_wait_for_gpus_and_share_the_requests(space, adder):
 
 @fast
 @real
+@pytest.mark.long
 def test_an_evicted_pod_is_replaced_and_repeats_no_finished_request(space, adder):
     run = start_and_hold_halfway(space, adder)
     (pod,) = run.pods("infer")
@@ -64,6 +66,7 @@ def test_an_evicted_pod_is_replaced_and_repeats_no_finished_request(space, adder
 
 
 @fast
+@pytest.mark.long
 def test_a_restart_of_the_operator_loses_nothing_and_repeats_nothing(space, adder):
     run = start_and_hold_halfway(space, adder)
     before = names(space.items("jobs"))
@@ -114,6 +117,7 @@ def test_an_edit_runs_again_computes_only_what_is_new_and_never_shows_old_scores
 
 
 @fast
+@pytest.mark.long
 def test_a_blocking_gate_stalls_a_complete_run(space, adder):
     good = space.run("good", evaluators=[sums.evaluator(space, recorded=True)])
     space.kubectl("wait", "evalrun/good", "--for=condition=Ready", "--timeout=10m")
@@ -171,6 +175,7 @@ def test_deleting_a_run_removes_its_jobs_and_series_and_keeps_its_results(space,
 
 
 @fast
+@pytest.mark.long
 def test_without_the_operator_a_new_run_is_not_healthy_and_its_namespace_can_be_deleted(space, adder):
     start_and_hold_halfway(space, adder)
     space.cluster.scale_operator(0)
@@ -183,6 +188,7 @@ def test_without_the_operator_a_new_run_is_not_healthy_and_its_namespace_can_be_
 
 
 @fast
+@pytest.mark.long
 def test_long_names_that_differ_at_the_end_each_get_their_own_jobs(space):
     evaluators = [sums.evaluator(space, recorded=True)]
     runs = [space.run("a.b" * 23 + end, evaluators=evaluators) for end in "12"]
