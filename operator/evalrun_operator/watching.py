@@ -27,7 +27,9 @@ async def watch(
         lambda key, is_new: loop.call_soon_threadsafe(changed, key, is_new),
         lambda key: loop.call_soon_threadsafe(fleet_changed, key),
     )
-    scope: dict[str, Any] = {"namespaces": [namespace]} if namespace else {"clusterwide": True}
+    options: dict[str, Any] = {"namespaces": [namespace]} if namespace else {"clusterwide": True}
+    # Without an identity kopf asks for the user's name, and a pod's user has none.
+    options["identity"] = "evalrun"
     try:
         await asyncio.to_thread(
             kopf.run,
@@ -35,7 +37,7 @@ async def watch(
             settings=_settings(),
             standalone=True,
             stop_flag=stop,
-            **scope,
+            **options,
         )
     finally:
         stop.set()

@@ -42,6 +42,7 @@ spec:
             {{- end }}
           env:
             - {name: HOME, value: /tmp}
+            - {name: USER, value: evalrun}
             - name: EVALRUN_VIEW_TOKEN
               valueFrom:
                 secretKeyRef: {name: {{ required "viewer.tokenSecret must name a Secret with the key token" .tokenSecret | quote }}, key: token}
