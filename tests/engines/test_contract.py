@@ -129,7 +129,7 @@ def test_a_stop_text_does_not_end_thinking(engine):
 
 
 def test_the_end_of_the_turn_ends_the_reply_alone_or_batched(engine, reference):
-    short = turn("What is the capital of France?", "The capital of France is")
+    short = turn("Hello", "Hello! How can I")
     (alone,) = ask(engine, [short])
     assert (alone.text, alone.finish) == (reference.greedy(short), "stop")
     assert ask(engine, [replace(turn("Tell me a story."), max_tokens=12), short])[1] == alone
