@@ -16,6 +16,7 @@ from tests.support import endpoint
 from tests.support.needs import QUIET_ENVIRONMENT
 from tests.support.runs import command as evalrun
 from tests.support.s3 import CREDENTIALS, free_port
+from tests.support.viewer import viewer as viewing
 
 pytestmark = pytest.mark.fast
 SUMS = {("sums", "exact_match"): sums.SCORE}
@@ -154,6 +155,8 @@ def test_commands_take_a_runs_name_and_a_recreated_run_shows_no_old_score(
         evalrun("compare", name, name, "--json").summary["evaluators"]["sums"]["exact_match"]["pairs"]
         == sums.ROWS
     )
+    with viewing(name) as url:
+        assert b"1.0000" in urllib.request.urlopen(url).read()
     space.kubectl("delete", "evalrun", "run")
     assert "not found" in evalrun("export", "run").refusal()
     adder.hold_after(0)

@@ -16,7 +16,7 @@ ROWS = 12
 def build(data, folder):
     """Gives, for each benchmark, its file of rows and its file of examples, if any."""
     files = {}
-    for name, splits in _splits(data).items():
+    for name, splits in rows_by_split(data).items():
         sources = catalog.benchmarks()[name].sources
         files[name] = [catalog.mirrored(uri, str(folder)).replace("*", "0") for uri in sources]
         for uri, rows in zip(files[name], splits, strict=True):
@@ -37,7 +37,7 @@ def text_of(request):
     return request.get("prompt") or request["context"] + request["continuation"]
 
 
-def _splits(data):
+def rows_by_split(data):
     def lines(name, opener=open):
         with opener(data / name, "rt") as file:
             return [json.loads(line) for line in file]
@@ -70,7 +70,7 @@ def _splits(data):
         row | {"cot_content": f"A: Let's think step by step. {row['model_outputs'][:200].strip()}"}
         for row in document("mmlu-pro-outputs/model_outputs_gemini-1.5-flash-002_5shots.first400.json")
     ]
-    mbpp = [row | {"text": row["prompt"], "is_fewshot": True} for row in document("mbpp/sanitized-mbpp.json")]
+    mbpp = [row | {"text": row["prompt"]} for row in document("mbpp/sanitized-mbpp.json")]
     return {
         "gsm8k": [lines("gsm8k/test.jsonl"), lines("gsm8k/train.first50.jsonl")],
         "math500": [lines("math500/test.jsonl")],
