@@ -42,6 +42,27 @@ class Acting(ABC):
     def _record(self, body: Json) -> None:
         """Hands the resource's status to the metrics."""
 
+    @abstractmethod
+    def _forget(self, key: RunKey) -> None:
+        """Ends the resource's series."""
+
+    async def _fetch(self, key: RunKey) -> Json | None:
+        """None once the resource is gone or going."""
+        body = await self._kube.get(path(key.namespace, self._plural, key.name))
+        if body is None or "deletionTimestamp" in body["metadata"]:
+            self._versions.pop(key, None)
+            self._forget(key)
+            return None
+        self._saw(body)
+        return body
+
+    async def _publish(self, resource: Resource, status: Record, standing: Standing) -> Json | None:
+        """Status, series and Event. None when the resource changed meanwhile."""
+        if written := await self._write_status(resource, status):
+            self._saw(written)
+            await self._announce(resource, standing)
+        return written
+
     async def out_of_date(self) -> set[RunKey]:
         """Those that came, changed or went since they were last reconciled: what a deaf watch would miss."""
         listed = {

@@ -23,6 +23,9 @@ class Standing:
         return self.phase not in ("Succeeded", "Failed", "Suspended")
 
 
+SUSPENDED = Standing("Suspended", "Suspended", "Set spec.suspend to false to resume")
+
+
 def finished(status: EvalRunStatus) -> Standing:
     if blocking := [_gate_text(gate) for gate in status.gates if gate.blocking]:
         return Standing("Succeeded", "GateBlocked", "; ".join(blocking), is_trouble=True)

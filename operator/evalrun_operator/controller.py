@@ -27,24 +27,20 @@ class Controller(Acting):
         fleet = body["metadata"].get("annotations", {}).get(FLEET_ANNOTATION, "")
         self._metrics.record(RunKey.of(body), Run(body).status, fleet)
 
+    def _forget(self, key: RunKey) -> None:
+        self._metrics.forget(key)
+
     async def reconcile(self, key: RunKey) -> float | None:
         """Returns the seconds after which to look again: progress shows in logs, which no watch reports."""
-        body = await self._kube.get(path(key.namespace, PLURAL, key.name))
-        if body is None or "deletionTimestamp" in body["metadata"]:
-            self._versions.pop(key, None)
-            self._metrics.forget(key)
+        if (body := await self._fetch(key)) is None:
             return None
         run = Run(body)
-        self._saw(body)
         decision = await self._act(run)
         if decision.status != run.status:
-            if (body := await self._write_status(run, decision.status)) is None:
-                return 0
-            written = Run(body)
-            self._saw(body)
-            await self._announce(run, decision.standing)
-            run = written
-        self._versions[key] = run.body["metadata"]["resourceVersion"]
+            body = await self._publish(run, decision.status, decision.standing)
+        if body is None:
+            return 0
+        self._versions[key] = body["metadata"]["resourceVersion"]
         if not decision.standing.is_active:
             return decision.clean_up_in
         return POLL_SECONDS if decision.has_started_pods else WAITING_POLL_SECONDS

@@ -30,7 +30,6 @@ _WORKING: dict[StageName, Standing] = {
     "score": Standing("Scoring", "Scoring", "Scoring the responses"),
 }
 _PENDING = Standing("Pending", "Pending", "Waiting for the prepare pod to start")
-_SUSPENDED = Standing("Suspended", "Suspended", "Set spec.suspend to false to resume")
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
     if status.phase == "Failed" and (stalled := status.condition("Stalled")):
         return _failed(status, Problem(stalled.reason, stalled.message))
     if run.spec.suspend:
-        return _Step(status.model_copy(update={"job": None}), _SUSPENDED)
+        return _Step(status.model_copy(update={"job": None}), conditions.SUSPENDED)
     if problem := limits.breach(run.spec, runner.limits):
         return _failed(status.model_copy(update={"job": None}), problem)
     stage = status.stage

@@ -16,7 +16,7 @@ from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary
 
 if TYPE_CHECKING:
-    from evalrun.fleet.cluster import Address
+    from evalrun.cluster import Address
     from evalrun.fleet.local import FleetSummary
 
 Manifest = str | os.PathLike[str] | Mapping[str, Any]
@@ -31,7 +31,7 @@ class Submission:
 
     def wait(self, timeout: float | None = None) -> EvalRunStatus | EvalFleetStatus:
         """Returns once there are results, even if a gate blocks. Raises RunFailed or TimeoutError."""
-        from evalrun.fleet import cluster
+        from evalrun import cluster
 
         status = EvalFleetStatus if self.address.kind == "EvalFleet" else EvalRunStatus
         return status.model_validate(cluster.wait(self.address, timeout))
@@ -65,7 +65,7 @@ def submit(
 ) -> Submission:
     """Applies the manifest to the cluster. `model` and `step` replace an EvalRun's model.name and step."""
     extras.require("python", ("kubernetes",), "evalrun.submit")
-    from evalrun.fleet import cluster
+    from evalrun import cluster
 
     body = dict(manifest) if isinstance(manifest, Mapping) else manifests.document(Path(manifest))
     body["metadata"] = dict(body.get("metadata") or {}) | _given(name=name, namespace=namespace)

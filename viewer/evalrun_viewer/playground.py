@@ -15,12 +15,12 @@ from typing import Any
 from evalrun import engines
 from evalrun.agent import episode, wording, workshop
 from evalrun.agent.prompter import MAX_TABLE_BYTES
-from evalrun.engines.base import Engine, stream
+from evalrun.engines.base import Engine, answer
 from evalrun.errors import EvalrunError, InvalidInput
 from evalrun.execution import secret
 from evalrun.models import pinning
 from evalrun.prompts.conversation import turn
-from evalrun.requests import Episode, EpisodeRequest, Failure, GenerationRequest, Message, Outcome
+from evalrun.requests import Episode, EpisodeRequest, Failure, Message, Outcome
 from evalrun.sandbox.protocol import Execution, Limits
 from evalrun.sandbox.sessions import Session, Sessions
 from evalrun.storage import NotFound, Storage
@@ -101,7 +101,9 @@ class Playground:
             while True:
                 need = play.send(news)
                 news = (
-                    _run(conversation.session, need, tell) if isinstance(need, str) else self._generate(need)
+                    _run(conversation.session, need, tell)
+                    if isinstance(need, str)
+                    else answer(self._engine, need)
                 )
         except StopIteration as end:
             tell(_ending(end.value))
@@ -133,12 +135,6 @@ class Playground:
             memory_mb=_LIMITS.memory_mb,
             confined=True,
         )
-
-    def _generate(self, request: GenerationRequest) -> Outcome:
-        [(_, outcome)] = (
-            each for finished in stream(self._engine, [(uuid.uuid4().hex, request)]) for each in finished
-        )
-        return outcome
 
     @cached_property
     def _engine(self) -> Engine:

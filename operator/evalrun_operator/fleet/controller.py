@@ -29,21 +29,19 @@ class FleetController(Acting):
     def _record(self, body: Json) -> None:
         self._metrics.record_fleet(RunKey.of(body), Fleet(body).status)
 
+    def _forget(self, key: RunKey) -> None:
+        self._metrics.forget_fleet(key)
+
     async def reconcile(self, key: RunKey) -> float | None:
         """Returns the seconds after which to look again."""
-        body = await self._kube.get(path(key.namespace, FLEET_PLURAL, key.name))
-        if body is None or "deletionTimestamp" in body["metadata"]:
-            self._versions.pop(key, None)
-            self._metrics.forget_fleet(key)
+        if (body := await self._fetch(key)) is None:
             return None
         fleet = Fleet(body)
-        self._saw(body)
         decision = await self._act(fleet)
         if decision.status != fleet.status:
-            if (body := await self._write_status(fleet, decision.status)) is None:
-                return 0
-            self._saw(body)
-            await self._announce(fleet, decision.standing)
+            body = await self._publish(fleet, decision.status, decision.standing)
+        if body is None:
+            return 0
         # A fleet at work stays out of date, so that the resync also catches a missed change of its runs.
         self._versions[key] = (
             NOT_RECONCILED if decision.standing.is_active else body["metadata"]["resourceVersion"]

@@ -4,7 +4,7 @@ from evalrun_api import fleet_leaderboard
 from evalrun_api.fleet_leaderboard import Leaderboard
 from evalrun_api.fleet_scan import CheckpointsStatus
 from evalrun_api.fleet_status import Place, RunCounts
-from evalrun_operator.conditions import Standing
+from evalrun_operator.conditions import SUSPENDED, Standing
 from evalrun_operator.diagnosis import Problem
 from evalrun_operator.fleet.fleets import Fleet
 from evalrun_operator.fleet.turns import Turns
@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 def of(fleet: Fleet, turns: Turns, record: CheckpointsStatus | None, held_by: Problem | None) -> Standing:
     if fleet.spec.suspend:
-        return Standing("Suspended", "Suspended", "Set spec.suspend to false to resume")
+        return SUSPENDED
     if held_by:
         return Standing("Running", held_by.reason, held_by.message, is_trouble=True)
     if turns.is_moving:

@@ -21,10 +21,9 @@ def open_text(source: Source) -> TextIO:
     """Line ends stay as they are, and a byte-order mark is passed over."""
     encoding = source.dataset.encoding or _encoding(source)
     try:
-        file = source.path.open(encoding=encoding, newline="")
+        return source.path.open(encoding=encoding, newline="")
     except LookupError:
         raise InvalidInput(f"dataset.encoding {encoding!r} is not a known text encoding. {_FIX}") from None
-    return file
 
 
 def read_lines(source: Source, longest: int = 0) -> Generator[str, None, None]:

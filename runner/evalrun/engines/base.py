@@ -1,8 +1,9 @@
 """The one interface to a model. An engine answers requests and knows nothing of eval types."""
 
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Protocol
 
 from evalrun.requests import Outcome, Request
@@ -61,3 +62,9 @@ def stream(engine: Engine, requests: Iterable[tuple[str, Request]]) -> Iterator[
         finished = engine.step()
         pending -= len(finished)
         yield finished
+
+
+def answer(engine: Engine, request: Request) -> Outcome:
+    """One request, on an idle engine."""
+    [(_, outcome)] = chain.from_iterable(stream(engine, [(uuid.uuid4().hex, request)]))
+    return outcome

@@ -51,7 +51,9 @@ def majority(base: Metric) -> Metric:
         camps: list[list[Grade]] = []
         for grade in (grade for grade in grades if not grade.unparsed):
             camp = next((camp for camp in camps if base.grader.same(camp[0].pred, grade.pred)), None)
-            camps.append([grade]) if camp is None else camp.append(grade)
+            if camp is None:
+                camps.append(camp := [])
+            camp.append(grade)
         winners = max(camps, key=len, default=[])
         chosen = (winners or grades)[0]
         return dataclasses.replace(chosen, details={"answer": chosen.pred, "votes": len(winners)})

@@ -39,12 +39,11 @@ def variables_in(text: str, field: str) -> set[str]:
         message = f"The prompt's {field} is broken at its line {error.lineno}: {error.message}"
         raise InvalidInput(message, "BadTemplate") from error
     names = meta.find_undeclared_variables(_ENVIRONMENT.parse(text))
-    if field == "template" and not names:
+    if field == "template" and text and not names:
         message = (
             "prompt.template uses nothing from the row, so all prompts would be equal. Write {{ question }}."
         )
-        if text:
-            raise InvalidInput(message, "BadTemplate")
+        raise InvalidInput(message, "BadTemplate")
     return names | {
         quoted or plain for _, quoted, plain in re.findall(r"""\brow(?:\[(["'])(.+?)\1\]|\.(\w+))""", text)
     }

@@ -18,7 +18,7 @@ def resolve(argument: str) -> str:
     if not name or not has_cluster or os.path.exists(argument):
         return uris.absolute(argument, Path.cwd())
     extras.require("python", ("kubernetes",), f"There is no file {argument}. Looking for a run of that name")
-    from evalrun.fleet import cluster
+    from evalrun import cluster
 
     try:
         return cluster.results_uri(name[1], name[2])

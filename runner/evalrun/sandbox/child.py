@@ -8,6 +8,7 @@ import random
 import resource
 import sys
 import traceback
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple, NoReturn, TextIO
 
@@ -43,19 +44,26 @@ class Walls:
 
 
 def main(steps: tuple[Step, ...], limits: Limits, folder: str, walls: Walls | None, pipes: Pipes) -> NoReturn:
+    live(lambda: _run(steps, pipes), limits, folder, walls, pipes)
+
+
+def live(
+    work: Callable[[], None], limits: Limits, folder: str, walls: Walls | None, pipes: Pipes
+) -> NoReturn:
+    """The work is done only once the process is confined."""
     try:
         try:
-            enter(limits, folder, walls, pipes)
+            _enter(limits, folder, walls, pipes)
         except Exception as error:
             os.write(pipes.report, str(error).encode())
         else:
             os.write(pipes.report, CONFINED)
-            _run(steps, pipes)
+            work()
     finally:
         os._exit(0)
 
 
-def enter(limits: Limits, folder: str, walls: Walls | None, pipes: Pipes) -> None:
+def _enter(limits: Limits, folder: str, walls: Walls | None, pipes: Pipes) -> None:
     os.setsid()
     kernel.die_with_parent()
     os.chdir(folder)

@@ -20,16 +20,7 @@ _FILE = "<step"
 
 def main(limits: Limits, folder: str, walls: child.Walls | None, pipes: child.Pipes) -> NoReturn:
     """The code comes in through the pipe that brings a program its token."""
-    try:
-        try:
-            child.enter(limits, folder, walls, pipes)
-        except Exception as error:
-            os.write(pipes.report, str(error).encode())
-        else:
-            os.write(pipes.report, child.CONFINED)
-            _serve(pipes)
-    finally:
-        os._exit(0)
+    child.live(lambda: _serve(pipes), limits, folder, walls, pipes)
 
 
 def _serve(pipes: child.Pipes) -> None:

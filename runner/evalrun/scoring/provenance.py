@@ -39,11 +39,7 @@ def _model(execution: Execution, plan: Plan, role: Role) -> dict[str, Any]:
         "name": model.shown_name,
         "key": pinned.key,
         "engine": pinned.engine,
-        "source": pinned.weights.uri
-        if pinned.weights
-        else uris.shown(model.endpoint.url)
-        if model.endpoint
-        else None,
+        "source": uris.shown(model.endpoint.url) if model.endpoint else pinned.weights and pinned.weights.uri,
         "weightsHash": pinned.weights and pinned.weights.identity,
         "adapter": pinned.adapter and pinned.adapter.uri,
         "adapterHash": pinned.adapter and pinned.adapter.identity,

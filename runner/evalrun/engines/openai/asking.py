@@ -8,7 +8,7 @@ from typing import Any
 
 from evalrun.engines import stopping
 from evalrun.engines.base import EngineConfig
-from evalrun.engines.openai import likelihoods, replies, verdicts
+from evalrun.engines.openai import explaining, likelihoods, replies
 from evalrun.engines.openai.calling import Caller
 from evalrun.engines.openai.dialect import Dialect
 from evalrun.engines.openai.problems import TRANSIENT, Kind, Problem
@@ -50,14 +50,14 @@ class Asker:
         except Problem as problem:
             if problem.kind is Kind.FILTERED and isinstance(request, GenerationRequest):
                 return Generated("", "refusal")
-            if problem.kind in verdicts.NEVER_THE_ROW:
+            if problem.kind in explaining.NEVER_THE_ROW:
                 raise self._run_error(problem, request) from None
             retries_unspent = self.caller.is_silence(problem) and self.caller.patience.retries
             if problem.kind in TRANSIENT or not self.caller.answered:
                 await self._diagnose(request, problem)
             if retries_unspent:
                 return await self.ask(request)
-            return verdicts.row_failure(problem, request)
+            return explaining.row_failure(problem, request)
 
     async def _diagnose(self, request: Request, problem: Problem) -> None:
         """Stop the run if the plainest request of this kind fails as well."""
@@ -73,7 +73,7 @@ class Asker:
                 raise self._run_error(general, request) from None
 
     def _run_error(self, problem: Problem, request: Request) -> EvalrunError:
-        return verdicts.run_error(problem, request, self._config, self.caller.transport.address)
+        return explaining.run_error(problem, request, self._config, self.caller.transport.address)
 
     async def _answer(self, request: Request) -> Outcome:
         if isinstance(request, GenerationRequest):

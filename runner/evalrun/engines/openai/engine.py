@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from evalrun.engines.base import EngineConfig, stream
+from evalrun.engines.base import EngineConfig, answer
 from evalrun.engines.openai.asking import Asker
 from evalrun.errors import Unavailable
 from evalrun.requests import Failure, LikelihoodRequest, Outcome, Request, RollingRequest
@@ -88,6 +88,6 @@ def check_likelihoods(config: EngineConfig, rolling: bool) -> None:
     context, continuation = "The sky on a clear day is", " blue."
     probe = RollingRequest(context + continuation) if rolling else LikelihoodRequest(context, continuation)
     with closing(OpenAIEngine(config)) as engine:
-        ((_, outcome),) = [item for batch in stream(engine, [("probe", probe)]) for item in batch]
+        outcome = answer(engine, probe)
     if isinstance(outcome, Failure):
         raise Unavailable(f"The endpoint failed a test of log-likelihoods: {outcome.message}")
