@@ -14,8 +14,6 @@ from evalrun_operator.observing import observe
 from evalrun_operator.reconcile import Decision, decide
 from evalrun_operator.runs import Json, Run, RunKey
 
-POLL_SECONDS = 3.0
-WAITING_POLL_SECONDS = 10.0
 _IN_LINE = conditions.Standing("Pending", "Pending", "Waiting for the operator, which has many new runs")
 
 
@@ -31,7 +29,7 @@ class Controller(Acting):
         self._metrics.forget(key)
 
     async def reconcile(self, key: RunKey) -> float | None:
-        """Returns the seconds after which to look again: progress shows in logs, which no watch reports."""
+        """Returns the seconds after which to look again."""
         if (body := await self._fetch(key)) is None:
             return None
         run = Run(body)
@@ -41,9 +39,7 @@ class Controller(Acting):
         if body is None:
             return 0
         self._versions[key] = body["metadata"]["resourceVersion"]
-        if not decision.standing.is_active:
-            return decision.clean_up_in
-        return POLL_SECONDS if decision.has_started_pods else WAITING_POLL_SECONDS
+        return decision.again_in
 
     async def acknowledge(self, key: RunKey) -> None:
         """A first status and no more: the cheap part, for when many runs arrive at once."""

@@ -30,6 +30,10 @@ class Pod:
         return str(self.body["status"].get("phase", "Pending"))
 
     @property
+    def has_node(self) -> bool:
+        return "nodeName" in self.body["spec"]
+
+    @property
     def container(self) -> Json:
         """The stage's container, among those that a webhook may have added."""
         containers: list[Json] = self.body["spec"]["containers"]

@@ -22,6 +22,9 @@ from evalrun_operator.runs import EXECUTION_LABEL, Json, Run
 
 REPORT_PATIENCE = timedelta(seconds=30)
 MAX_LOST_REPORTS = 2
+POLL_SECONDS = 3.0
+WAITING_POLL_SECONDS = 10.0
+NODELESS_POLL_SECONDS = 60.0
 
 _WORKING: dict[StageName, Standing] = {
     "prepare": Standing("Preparing", "Preparing", "Checking the data and planning the requests"),
@@ -38,9 +41,8 @@ class Decision:
     standing: Standing
     create: StageJob | None
     delete: list[str]
-    clean_up_in: float | None = None
-    """Seconds until the finished Jobs are due to go."""
-    has_started_pods: bool = False
+    again_in: float | None = None
+    """Seconds until the run needs a look though nothing changed, or its finished Jobs are due to go."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,19 @@ def decide(run: Run, observed: Observed, runner: Runner, now: datetime) -> Decis
     left = lifetime.seconds_to_keep_jobs(run, status, now)
     is_due = left is not None and left <= 0
     delete = [job["metadata"]["name"] for job in observed.jobs if is_due or not _is_kept(job, status)]
-    has_started = any(pod.phase != "Pending" for pod in observed.pods)
-    return Decision(status, step.standing, step.create, delete, None if is_due else left, has_started)
+    if step.standing.is_active:
+        return Decision(status, step.standing, step.create, delete, _poll_seconds(run, observed))
+    return Decision(status, step.standing, step.create, delete, None if is_due else left)
+
+
+def _poll_seconds(run: Run, observed: Observed) -> float:
+    """No watch tells of logs, Events or a deadline. One does tell when a pod gets its node."""
+    if any(pod.phase != "Pending" for pod in observed.pods):
+        return POLL_SECONDS
+    waits_for_nodes = observed.pods and not any(pod.has_node for pod in observed.pods)
+    return (
+        NODELESS_POLL_SECONDS if waits_for_nodes and not run.spec.deadline_seconds else WAITING_POLL_SECONDS
+    )
 
 
 def _timed(run: Run, step: _Step, now: datetime) -> _Step:

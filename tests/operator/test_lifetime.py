@@ -60,8 +60,8 @@ def test_no_stage_starts_after_the_deadline():
 def test_jobs_go_a_day_after_the_end_and_the_status_stays(end):
     story = end(Story())
     ended, jobs = story.status, set(story.jobs)
-    assert (set(story.reconcile(seconds=86399).jobs), story.decision.clean_up_in) == (jobs, 1)
-    assert (story.reconcile(seconds=86400).jobs, story.decision.clean_up_in) == ({}, None)
+    assert (set(story.reconcile(seconds=86399).jobs), story.decision.again_in) == (jobs, 1)
+    assert (story.reconcile(seconds=86400).jobs, story.decision.again_in) == ({}, None)
     assert (story.reconcile(seconds=99999).status, story.jobs) == (ended, {})
 
 
