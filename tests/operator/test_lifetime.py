@@ -118,3 +118,19 @@ def test_a_run_moves_on_when_it_is_admitted_and_when_it_makes_progress():
     story.reconcile(pod, seconds=20).reconcile(pod, seconds=25)
     assert story.status.progressed_at == "2030-01-01T00:00:20Z"
     assert story.edit(suspend=True).status.progressed_at is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "node", "phase", "seconds"),
+    [
+        ({}, {}, "Pending", 60),
+        ({"deadlineSeconds": 99}, {}, "Pending", 10),
+        ({}, {"nodeName": "a"}, "Pending", 10),
+        ({}, {"nodeName": "a"}, "Running", 3),
+    ],
+)
+def test_a_run_that_only_waits_for_a_node_is_seldom_polled(spec, node, phase, seconds):
+    story = Story(**spec)
+    pod = story.pod(phase)
+    pod.body["spec"] = pod.body["spec"] | node
+    assert story.reconcile(pod).decision.again_in == seconds
