@@ -34,7 +34,8 @@ def test_choices_after_five_examples_as_chat_turns(engine):
 def test_a_document_of_two_windows(engine):
     (scored,) = ask(engine, [RollingRequest(tasks.wikitext(1).rows[0]["text"])])
     assert scored.tokens > 512
-    assert scored.logprob == pytest.approx(-2911.748, abs=5e-3)
+    # Over 820 tokens float32 rounding differs between CPUs: float64 gives -2911.760.
+    assert scored.logprob == pytest.approx(-2911.748, rel=1e-5)
 
 
 def test_greedy_text_after_one_example(engine):
