@@ -12,6 +12,7 @@ from typing import TypeVar, get_args
 from evalrun import waiting
 from evalrun.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.execution import Execution, Reporter
+from evalrun.stages import collector
 from evalrun_api import reports
 from evalrun_api.base import Record
 from evalrun_api.spec import EvalRun
@@ -29,6 +30,7 @@ def main() -> int:
     parser.add_argument("shards", type=int)
     arguments = parser.parse_args()
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    collector.skip_at_exit()
     # Unwinding stores what is finished. The exit code must not be 0, which would complete the shard.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(reports.EXIT_TERMINATED))
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from evalrun.errors import EvalrunError, InvalidInput
+from evalrun.stages import collector
 
 EXIT_FAILED, EXIT_INVALID, EXIT_BLOCKED, EXIT_INTERRUPTED = 1, 2, 3, 130
 _RESULT = "URI of a summary.json, latest.json or passed.json, or an EvalRun's [NAMESPACE/]NAME"
@@ -21,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a prompt may hold what the terminal lacks
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    collector.skip_at_exit()
     command = importlib.import_module(f"evalrun.cli.{arguments.pop('command')}")
     try:
         return int(command.main(**arguments))

@@ -17,6 +17,7 @@ from evalrun.planning.plan import Plan
 from evalrun.prompts import asks
 from evalrun.scoring.evidence import model_ledger
 from evalrun.scoring.judging import Judging
+from evalrun.stages import collector
 from evalrun.store import encoding
 from evalrun_api.reports import Planned
 
@@ -33,6 +34,7 @@ def still_needed(execution: Execution) -> Planned:
     return _needs(execution, plan, counts.total, counts.failed)
 
 
+@collector.seldom()
 def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
     with tempfile.TemporaryDirectory() as folder:
         drafted = draft(execution, Path(folder))
@@ -73,13 +75,13 @@ def _check_graders(execution: Execution, drafted: Draft) -> None:
 
 
 def _check_endpoint(execution: Execution, drafted: Draft) -> None:
-    from evalrun.engines.openai import check_likelihoods
-
     model = execution.model("model")
     wanted = [
         (label, m) for label, each in drafted.metrics.items() for m in each if m.ask is not asks.GENERATE
     ]
     for label, metric in wanted[:1]:
+        from evalrun.engines.openai import check_likelihoods
+
         with about(f"Evaluator {label}"):
             try:
                 config = EngineConfig(model, api_key=execution.api_key("model"))

@@ -19,6 +19,7 @@ from evalrun.scoring import evidence, gating, provenance, publishing
 from evalrun.scoring.judging import Judging
 from evalrun.scoring.pool import ScoringPool
 from evalrun.scoring.tally import Tally
+from evalrun.stages import collector
 from evalrun.stages.progress import Meter
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.summary import EvaluatorResult, Summary
@@ -33,6 +34,7 @@ def run(execution: Execution, report: Reporter) -> Summary:
     return summary
 
 
+@collector.seldom()
 def _score(execution: Execution, report: Reporter) -> Summary:
     plan = plans.load(execution)
     ledger = evidence.model_ledger(execution, plan)
