@@ -9,10 +9,9 @@ import sys
 from pathlib import Path
 from typing import TypeVar, get_args
 
-from evalrun import waiting
+from evalrun import collector, waiting
 from evalrun.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.execution import Execution, Reporter
-from evalrun.stages import collector
 from evalrun_api import reports
 from evalrun_api.base import Record
 from evalrun_api.spec import EvalRun

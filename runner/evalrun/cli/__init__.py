@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from evalrun import collector
 from evalrun.errors import EvalrunError, InvalidInput
-from evalrun.stages import collector
 
 EXIT_FAILED, EXIT_INVALID, EXIT_BLOCKED, EXIT_INTERRUPTED = 1, 2, 3, 130
 _RESULT = "URI of a summary.json, latest.json or passed.json, or an EvalRun's [NAMESPACE/]NAME"

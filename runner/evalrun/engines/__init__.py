@@ -1,9 +1,8 @@
 """Engines answer requests. Each is imported only when it starts, since torch takes seconds to load."""
 
-import gc
 from importlib import import_module
 
-from evalrun import extras
+from evalrun import collector, extras
 from evalrun.engines.base import Engine, EngineConfig
 from evalrun_api.model import EngineName
 
@@ -17,12 +16,7 @@ _ENGINES: dict[EngineName, tuple[str, str, tuple[str, ...]]] = {
 def start(name: EngineName, config: EngineConfig) -> Engine:
     module, class_name, packages = _ENGINES[name]
     extras.require(name, packages, f"The {name} engine", "EngineNotInstalled")
-    # These imports make a million lasting objects, which the collector would walk again and again.
-    gc.disable()
-    try:
+    with collector.lasting():
         engine_class = getattr(import_module(module), class_name)
-    finally:
-        gc.freeze()
-        gc.enable()
     engine: Engine = engine_class(config)
     return engine

@@ -5,7 +5,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from evalrun import waiting
+from evalrun import collector, waiting
 from evalrun.agent import workshop
 from evalrun.engines.base import EngineConfig
 from evalrun.errors import InvalidInput
@@ -17,7 +17,6 @@ from evalrun.planning.plan import Plan
 from evalrun.prompts import asks
 from evalrun.scoring.evidence import model_ledger
 from evalrun.scoring.judging import Judging
-from evalrun.stages import collector
 from evalrun.store import encoding
 from evalrun_api.reports import Planned
 
@@ -79,9 +78,10 @@ def _check_endpoint(execution: Execution, drafted: Draft) -> None:
     wanted = [
         (label, m) for label, each in drafted.metrics.items() for m in each if m.ask is not asks.GENERATE
     ]
-    for label, metric in wanted[:1]:
-        from evalrun.engines.openai import check_likelihoods
+    if wanted:
+        from evalrun.engines.openai import check_likelihoods  # its HTTP client is slow to import
 
+        label, metric = wanted[0]
         with about(f"Evaluator {label}"):
             try:
                 config = EngineConfig(model, api_key=execution.api_key("model"))

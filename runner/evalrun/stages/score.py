@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pebble import ProcessPool
 
-from evalrun import cpus, metrics
+from evalrun import collector, cpus, metrics
 from evalrun.errors import RunFailed
 from evalrun.execution import Execution, Reporter
 from evalrun.metrics.base import Evidence, joint_of
@@ -19,7 +19,6 @@ from evalrun.scoring import evidence, gating, provenance, publishing
 from evalrun.scoring.judging import Judging
 from evalrun.scoring.pool import ScoringPool
 from evalrun.scoring.tally import Tally
-from evalrun.stages import collector
 from evalrun.stages.progress import Meter
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.summary import EvaluatorResult, Summary

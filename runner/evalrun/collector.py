@@ -19,6 +19,17 @@ def seldom() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+@contextmanager
+def lasting() -> Iterator[None]:
+    """An engine's imports make a million lasting objects, which the collector would walk again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def skip_at_exit() -> None:
     """The last collection takes a quarter of a second, just before the system frees everything."""
     atexit.register(gc.freeze)
