@@ -78,7 +78,7 @@ def test_checkpoints_take_turns_and_one_that_is_cut_short_leaves_the_engine_runn
 def test_torch_takes_the_next_checkpoint_of_each_family(family, tmp_path, monkeypatch):
     """Every other family has its layers packed, whichever product is faster here."""
     is_packed = family in (*swapping.FAMILIES[::2], "gpt2")
-    monkeypatch.setattr(matmul, "_onednn_is_faster", lambda *_: is_packed)
+    monkeypatch.setattr(matmul, "fastest", lambda *_: matmul.onednn if is_packed else None)
     first = models.tiny(tmp_path / "first", family, tie_word_embeddings=family.startswith("g"))
     second, turns = training.save_checkpoint(first, tmp_path / "second", seed=1), Turns("torch")
     before = models.ask_once(turns.engine(models.config(first)), SCORED)[-1].logprob

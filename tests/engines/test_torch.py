@@ -2,7 +2,6 @@
 
 import random
 import sys
-import threading
 from contextlib import closing
 
 import pytest
@@ -11,7 +10,8 @@ import torch
 from evalrun.core.errors import RunFailed
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, RollingRequest
 from evalrun.engines.jobs import GenerationJob
-from evalrun.engines.torch import decode_batch, matmul
+from evalrun.engines.torch import attention, decode_batch, matmul
+from evalrun.engines.torch import llama as own_pass
 from evalrun.engines.torch.engine import TorchEngine
 from evalrun.engines.torch.limits import BatchLimits, fitting, free_host_memory
 from tests.support import models
@@ -33,6 +33,7 @@ LONGROPE = {
     "long_factor": [4.0] * 16,
     "original_max_position_embeddings": 18,
 }
+YARN = {"rope_type": "yarn", "factor": 2.0, "rope_theta": 500.0, "original_max_position_embeddings": 32}
 # For each family: its settings, and the longest sequence that the fast path may take.
 FAMILIES = {
     "gpt2": ({"head_dim": ..., "num_key_value_heads": ...}, ANY),
@@ -77,8 +78,6 @@ def results(engine, requests):
         BatchLimits(5, 4, 1000),
         BatchLimits(16, 8, 60),
         BatchLimits(7, 5, 1000),
-        BatchLimits(3, 4, 1000, 2),
-        BatchLimits(2, 4, 1000, 3),
     ],
     ids=str,
 )
@@ -110,25 +109,89 @@ def test_both_paths_tell_greedy_continuations_across_chunks(llama, exact_length)
     assert {(1, True), (1, False), (3, True), (3, False)} <= {(o.tokens, o.is_greedy) for o in outcomes}
 
 
-@pytest.mark.parametrize("onednn", [False, True])
-def test_both_matrix_products_agree(llama, expected, monkeypatch, onednn):
-    if onednn and not torch.backends.mkldnn.is_available():
-        pytest.skip("this build of torch has no oneDNN")
-    monkeypatch.setattr(matmul, "_onednn_is_faster", lambda *_: onednn)
+def use(monkeypatch, name):
+    """Whichever library is the fastest here."""
+    built = {"mkl": torch.backends.mkl, "onednn": torch.backends.mkldnn}.get(name)
+    if built and not built.is_available():
+        pytest.skip(f"this build of torch has no {name}")
+    monkeypatch.setattr(matmul, "fastest", lambda *_: name and getattr(matmul, name))
+
+
+@pytest.mark.parametrize("library", [None, "mkl", "onednn"])
+def test_all_matrix_products_agree(llama, expected, monkeypatch, library):
+    use(monkeypatch, library)
     engine = TorchEngine(models.config(llama), BatchLimits(4, 4, 1000))
-    assert isinstance(engine.network.model.lm_head, matmul.PackedLinear) == onednn
+    assert isinstance(engine.network.model.lm_head, matmul.PackedLinear) == bool(library)
     assert results(engine, SCORED + ASKED) == expected
 
 
-def test_two_streams_share_the_cores_and_leave_the_thread_count_as_it_was(llama, expected):
-    before, seen = torch.get_num_threads(), set()
-    engine = TorchEngine(models.config(llama), BatchLimits(3, 4, 1000, streams=2))
-    engine.network.model.register_forward_pre_hook(
-        lambda *_: seen.add((threading.current_thread() is threading.main_thread(), torch.get_num_threads()))
-    )
+@pytest.mark.parametrize("library", ["mkl", "onednn"])
+def test_packed_weights_serve_any_number_of_rows_and_threads(monkeypatch, library):
+    use(monkeypatch, library)
+    draw, before = random.Random(0), torch.get_num_threads()
+    try:
+        for _ in range(40):
+            outputs, inputs, rows = (
+                draw.choice([1, draw.randint(2, 40), draw.randint(200, 900)]) for _ in "oir"
+            )
+            weight, given = torch.randn(outputs, inputs), torch.randn(inputs, rows).T[None]
+            bias = draw.choice([None, torch.randn(outputs)])
+            torch.set_num_threads(draw.randint(1, 5))
+            layer = matmul.PackedLinear(getattr(matmul, library), weight, bias)
+            torch.set_num_threads(draw.randint(1, 5))
+            exact = given.double() @ weight.double().T + (0 if bias is None else bias)
+            torch.testing.assert_close(layer(given).double(), exact, atol=1e-3, rtol=0)
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_library_that_the_build_lacks_is_not_chosen(llama):
+    def absent(weight, bias):
+        return torch.ops.no_such_library.pack(weight)
+
+    def instant(weight, bias):
+        return lambda inputs: inputs
+
+    model = Reference(llama).model
+    assert (matmul.fastest(model, absent), matmul.fastest(model, absent, instant)) == (None, instant)
+
+
+def vary_norms_and_biases(model):
+    """At first they are all 1 or 0, which would hide one that is left out."""
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            parameter += 0.3 * torch.randn_like(parameter)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "has_own_pass"),
+    [
+        *((family, {}, True) for family in own_pass.FAMILIES),
+        ("llama", {"attention_bias": True, "mlp_bias": True, "rope_parameters": YARN}, True),
+        ("llama", {"hidden_act": "gelu"}, False),
+        ("gpt2", FAMILIES["gpt2"][0], False),
+    ],
+)
+def test_llamas_relatives_take_our_own_pass(tmp_path, monkeypatch, family, settings, has_own_pass):
+    use(monkeypatch, "onednn")
+    folder = models.tiny(tmp_path, family, vary_norms_and_biases, **settings)
+    engine = TorchEngine(models.config(folder))
+    assert engine.network.has_own_pass == has_own_pass
+    assert results(engine, SCORED + ASKED) == answers(Reference(folder), SCORED, ASKED)
+
+
+@pytest.mark.parametrize("normed", [lambda states, norm: states, lambda states, norm: norm.renamed])
+def test_an_own_pass_that_differs_from_the_model_gives_way_to_it(llama, expected, monkeypatch, normed):
+    use(monkeypatch, "onednn")
+    monkeypatch.setattr(own_pass, "_normed", normed)
+    engine = TorchEngine(models.config(llama))
+    assert (engine.network.has_own_pass, engine.exact_length) == (False, ANY)
     assert results(engine, SCORED + ASKED) == expected
-    assert seen == {(True, before), (False, max(1, before // 2))}
-    assert torch.get_num_threads() == before
+
+
+def test_attention_in_blocks_agrees(llama, expected, monkeypatch):
+    monkeypatch.setattr(attention, "_CPU_BLOCK", 3)
+    assert results(TorchEngine(models.config(llama), BatchLimits(16, 4, 1000)), SCORED + ASKED) == expected
 
 
 def test_the_prefix_attention_of_a_gpu_agrees(llama, expected, monkeypatch):
@@ -229,7 +292,7 @@ def test_logits_of_long_texts_are_made_a_slice_at_a_time(tmp_path, settings):
         Reference(folder),
         [],
     )
-    engine.network.model.lm_head.register_forward_hook(lambda _, __, logits: sizes.append(logits.shape[1]))
+    engine.network.model.lm_head.register_forward_hook(lambda _, __, logits: sizes.append(logits.shape[-2]))
     texts = [f"{n} {PREFIX * 8}" for n in range(3)]
     for text, scored in zip(texts, ask_once(engine, list(map(RollingRequest, texts))), strict=True):
         tokens = [reference.tokenizer.bos_token_id, *reference.encode(text)]

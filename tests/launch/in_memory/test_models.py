@@ -87,7 +87,7 @@ def state_of(model, tokenizer):
 
 @pytest.mark.parametrize("is_interrupted", [False, True])
 def test_it_is_not_copied_and_is_left_as_it_was_found(model, tokenizer, monkeypatch, is_interrupted):
-    monkeypatch.setattr(matmul, "_onednn_is_faster", lambda *_: True)
+    monkeypatch.setattr(matmul, "fastest", lambda _, library: library)
     tokens = torch.tensor([tokenizer("One two three", truncation=True, max_length=2).input_ids])
     model.model.layers[0].eval().requires_grad_(False)
     model(tokens, labels=tokens).loss.backward()

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedConfig
-from transformers.pytorch_utils import Conv1D
 
 from evalrun.engines.base import EngineConfig
 from evalrun.engines.torch import matmul
@@ -33,24 +32,19 @@ class BorrowedEngine(TorchEngine):
             self._restart()
             torch.cuda.empty_cache()
 
-    def _stream_count(self) -> int:
-        """The caller's hooks may not expect two passes at once."""
-        return 1
-
-    def _speed_up(self, rows: int) -> None:
-        """oneDNN takes the weights as they are at nearly the speed of packed ones, which are copies."""
+    def _speed_up(self) -> None:
+        """Packed weights would be copies."""
         model = self.network.model
-        if matmul.suits_onednn(model, rows):
+        if matmul.fastest(model, matmul.unpacked_onednn):
             for layer in model.modules():
-                if type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer):
+                if matmul.is_linear(layer) and "forward" not in vars(layer):
                     layer.forward = partial(_product, layer)
 
 
 def _product(layer: Any, inputs: Tensor) -> Any:
     if not inputs.numel() or not inputs.dtype == layer.weight.dtype == torch.float32:
         return type(layer).forward(layer, inputs)
-    weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, layer.bias, "none", [], "")
+    return matmul.unpacked_onednn(matmul.weight_of(layer), layer.bias)(inputs)
 
 
 @contextmanager

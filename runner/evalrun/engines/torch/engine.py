@@ -17,12 +17,11 @@ from evalrun.engines.base import EngineConfig
 from evalrun.engines.chat_encoding import ChatEncoder
 from evalrun.engines.jobs import NOT_FINITE, Finished, GenerationJob, Span, TokenScore
 from evalrun.engines.tokenizer_queue import TokenizerQueue
-from evalrun.engines.torch import exactness, loading, matmul, packed, plain, streams, swapping, vision
+from evalrun.engines.torch import exactness, loading, matmul, packed, plain, swapping, vision
 from evalrun.engines.torch.attention import Branch
 from evalrun.engines.torch.decoding import Decoder
-from evalrun.engines.torch.limits import CHUNK, ROWS, BatchLimits, fitting, free_memory
+from evalrun.engines.torch.limits import BatchLimits, fitting, free_memory
 from evalrun.engines.torch.network import Network
-from evalrun.engines.torch.streams import Streams
 from evalrun.engines.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -43,15 +42,11 @@ class TorchEngine:
         with checkpoint.loading(config, "weights"), torch.inference_mode():
             slot_bytes = self._try_out()
         device = self.network.device
-        self.limits = limits or fitting(
-            device.type, free_memory(device), slot_bytes, vocabulary.size, self._stream_count()
-        )
-        self._streams = Streams(self.limits.streams)
+        self.limits = limits or fitting(device.type, free_memory(device), slot_bytes, vocabulary.size)
         self._queue = TokenizerQueue(ChatEncoder(vocabulary, config.window, config.window, config=config))
         self._spans: dict[Span, None] = {}
         self._replies: dict[str, GenerationJob] = {}
         self._task: Iterator[Finished]
-        self._has_generated: bool
         self._restart()
 
     @property
@@ -82,7 +77,7 @@ class TorchEngine:
         """The tokenizer stays. An adapter may have been merged, so its base is read again too."""
         self.network.computed_tokens = 0
         if not swapping.overwrite(self.network.model, config):
-            del self.network, self._decoder, self._branches, self._task
+            del self.network, self._decoder, self._branch, self._task
             gc.collect()
             self.network = Network(loading.load_model(config, checkpoint.read_architecture(config)))
             with torch.inference_mode():
@@ -92,7 +87,6 @@ class TorchEngine:
 
     def close(self) -> None:
         self._queue.close()
-        self._streams.close()
 
     def _next_task(self) -> Iterator[Finished]:
         if self._spans:
@@ -107,9 +101,6 @@ class TorchEngine:
     def _accept(self) -> Finished:
         jobs = self._queue.take()
         self._spans.update(dict.fromkeys(jobs.spans))
-        if jobs.replies and not self._has_generated:
-            self._has_generated = True
-            self._speed_up(ROWS["cpu"])
         for reply in jobs.replies:
             self._replies[reply.key] = reply
             self._route(reply)
@@ -124,14 +115,10 @@ class TorchEngine:
         for sums in vision.score(self.network, [span for span in self._spans if span.images]):
             yield self._settle(sums)
         fast = [span for span in self._spans if len(span.tokens) - 1 <= self.exact_length]
-        parts = zip(
-            self._branches, streams.divided(fast, self.limits.streams, self.limits.chunk), strict=False
-        )
-        tasks = [packed.score(self.network, branch, part, self.limits.chunk) for branch, part in parts]
-        for sums in self._streams.together(tasks):
+        for sums in packed.score(self.network, self._branch, fast, self.limits.chunk):
             yield self._settle([(span, score) for span, score in sums if math.isfinite(score.logprob)])
         if self._spans:
-            self._forget_prefixes()
+            self._branch.tokens = []
         for sums in plain.score(self.network, list(self._spans), self.limits.chunk):
             yield self._settle(sums)
 
@@ -147,13 +134,9 @@ class TorchEngine:
             suspects += [self._replies[key] for key, outcome in finished if outcome is NOT_FINITE]
             yield [(key, outcome) for key, outcome in finished if outcome is not NOT_FINITE]
         for reply in suspects:
-            self._forget_prefixes()
+            self._branch.tokens = []
             reply.restart()
             self._plain_replies.append(reply)
-
-    def _forget_prefixes(self) -> None:
-        for branch in self._branches:
-            branch.tokens = []
 
     def _halve(self, error: Exception) -> None:
         if self.limits.chunk == self.limits.rows == 1:
@@ -169,26 +152,19 @@ class TorchEngine:
     def _restart(self) -> None:
         """Drop every tensor, and queue whatever is unfinished anew."""
         self._task = iter([])
-        self._branches = [Branch() for _ in range(self.limits.streams)]
-        self._decoder = Decoder(self.network, self._branches[0], self.limits)
+        self._branch = Branch()
+        self._decoder = Decoder(self.network, self._branch, self.limits)
         self._plain_replies: deque[GenerationJob] = deque()
         for reply in self._replies.values():
             reply.restart()
             self._route(reply)
 
-    def _stream_count(self) -> int:
-        """Only in families whose passes are known to leave nothing in the model."""
-        model = self.network.model
-        is_safe = model.config.model_type in matmul.FAMILIES and model.device.type == "cpu"
-        return 2 if is_safe and torch.get_num_threads() % 2 == 0 else 1
-
-    def _speed_up(self, rows: int) -> None:
-        matmul.speed_up(self.network.model, rows)
+    def _speed_up(self) -> None:
+        matmul.pack(self.network.model)
 
     def _try_out(self) -> int:
         """Choose the paths and the matrix product. Returns the bytes of one token's keys and values."""
-        self._speed_up(CHUNK["cpu"])
-        self._has_generated = False
+        self._speed_up()
         branch = Branch()
         self.exact_length = exactness.exact_length(self.network, branch)
         self.network.computed_tokens = 0

@@ -6,7 +6,7 @@ import sys
 import torch
 
 from evalrun.engines import checkpoint
-from evalrun.engines.torch import packed
+from evalrun.engines.torch import llama, packed
 from evalrun.engines.torch.attention import Branch
 from evalrun.engines.torch.network import Network
 from evalrun.engines.torch.packed import Trie
@@ -19,7 +19,12 @@ _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 def exact_length(network: Network, branch: Branch) -> int:
     """The longest sequence for the fast path; 0 for none. Leaves `branch` with the model's planes."""
     text = network.model.config.get_text_config()
-    if obstacle := _obstacle(network) or _trial(network, branch):
+    network.has_own_pass = llama.suits(network.model)
+    obstacle = _obstacle(network) or _trial(network, branch)
+    if obstacle and network.has_own_pass:  # a later transformers may build these models otherwise
+        network.has_own_pass = False
+        obstacle = _obstacle(network) or _trial(network, branch)
+    if obstacle:
         log.warning("This model runs one request at a time, since %s. The vllm engine is faster.", obstacle)
         return 0
     # Within its reach, a local attention layer is a full one.

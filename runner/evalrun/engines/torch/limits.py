@@ -25,20 +25,16 @@ class BatchLimits:
     """Replies being generated."""
     slots: int
     """Tokens whose keys and values those replies hold."""
-    streams: int = 1
-    """Passes side by side, when scoring. Decoding waits for memory, and gains nothing from them."""
 
     def halved(self) -> "BatchLimits":
         return BatchLimits(*(max(1, limit // 2) for limit in (self.chunk, self.rows, self.slots)))
 
 
-def fitting(
-    device: str, free_bytes: int, slot_bytes: int, vocabulary_size: int, streams: int = 1
-) -> BatchLimits:
+def fitting(device: str, free_bytes: int, slot_bytes: int, vocabulary_size: int) -> BatchLimits:
     """Half of the free memory holds keys and values, a quarter holds logits, and the rest is slack."""
-    logit_rows = max(1, free_bytes // 4 // (vocabulary_size * 8) // streams)
+    logit_rows = max(1, free_bytes // 4 // (vocabulary_size * 8))
     slots = max(1, free_bytes // 2 // slot_bytes)
-    return BatchLimits(min(CHUNK[device], logit_rows), min(ROWS[device], logit_rows), slots, streams)
+    return BatchLimits(min(CHUNK[device], logit_rows), min(ROWS[device], logit_rows), slots)
 
 
 def free_memory(device: torch.device) -> int:

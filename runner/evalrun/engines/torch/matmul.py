@@ -1,18 +1,29 @@
-"""On some CPUs oneDNN multiplies float32 matrices up to twice as fast as torch's default. Use it there."""
+"""Float32 matrix products on a CPU, with weights that are packed once and not for each product.
 
-import time
+Which library does that fastest depends on the CPU and on the layers' shapes, so they are timed.
+"""
+
+import math
+import timeit
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-_ROWS = 256
-# The race has its weights in the cache. A real pass of few rows waits for them, and gains more from packing.
-_MARGIN_OF_MANY_ROWS, _MARGIN_OF_FEW = 0.9, 1.2
+from evalrun.engines.torch.limits import CHUNK, ROWS
+
+Product = Callable[[Tensor], Tensor]
+Library = Callable[[Tensor, Tensor | None], Product]
+"""From a layer's weight, [outputs, inputs], and its bias."""
+Shapes = tuple[tuple[tuple[int, int], int], ...]
+"""(outputs, inputs), and how many layers have them."""
+
+# Time grows evenly with the outputs, so a slice of a wide layer stands for all of it.
+_MOST_TIMED_OUTPUTS = 2048
 # Families that only ever call their linear layers. Others read the weights, which packing takes away.
 FAMILIES = {
     "gemma",
@@ -28,62 +39,76 @@ FAMILIES = {
 }
 
 
+def default(weight: Tensor, bias: Tensor | None) -> Product:
+    return partial(nn.functional.linear, weight=weight, bias=bias)
+
+
+def mkl(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = torch.ops.mkl._mkl_reorder_linear_weight(weight.contiguous(), CHUNK["cpu"])
+    # MKL takes any number of rows. torch reads only the weight's shape, if told that it was packed for these.
+    shape, product = weight.new_full((), math.nan).expand_as(weight), torch.ops.mkl._mkl_linear.default
+    return lambda inputs: product(inputs, packed, shape, bias, inputs.shape[:-1].numel())
+
+
+def onednn(weight: Tensor, bias: Tensor | None) -> Product:
+    return unpacked_onednn(torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), CHUNK["cpu"]), bias)
+
+
+def unpacked_onednn(weight: Tensor, bias: Tensor | None) -> Product:
+    """Nearly as fast, with no copy of the weight."""
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
 class PackedLinear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, library: Library, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _ROWS)
-        self._bias = bias
+        self.library = library
+        self._product = library(weight, bias)
         self._outputs = len(weight)
 
-    def forward(self, inputs: Tensor) -> Any:
+    def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self._outputs)
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+        return self._product(inputs)
 
 
-def speed_up(model: Any, rows: int) -> None:
-    if model.config.model_type in FAMILIES and suits_onednn(model, rows):
-        _pack(model)
+def pack(model: Any) -> None:
+    if model.config.model_type in FAMILIES and (library := fastest(model, mkl, onednn)):
+        # By name, so that each old weight is freed before the next is packed.
+        for name in [name for name, layer in model.named_modules() if is_linear(layer)]:
+            layer = model.get_submodule(name)
+            model.set_submodule(name, PackedLinear(library, weight_of(layer), layer.bias))
 
 
-def suits_onednn(model: Any, rows: int) -> bool:
-    """For passes of `rows` tokens. Which is faster depends on that, and on the layers' shapes."""
+def is_linear(layer: nn.Module) -> bool:
+    return type(layer) in (nn.Linear, Conv1D)
+
+
+def weight_of(layer: Any) -> Any:
+    return layer.weight.T if type(layer) is Conv1D else layer.weight
+
+
+def fastest(model: Any, *libraries: Library) -> Library | None:
+    """None if torch's default is as fast."""
     if model.dtype != torch.float32 or model.device.type != "cpu":
-        return False
-    shapes = Counter(
-        (layer.in_features, layer.out_features) if type(layer) is nn.Linear else (layer.nx, layer.nf)
-        for layer in model.modules()
-        if type(layer) in (nn.Linear, Conv1D)
-    )
-    repeated = tuple(shape for shape, count in shapes.items() if count > 1)  # all but the head
-    return bool(shapes) and _onednn_is_faster(repeated, rows)
+        return None
+    counts = Counter(tuple(weight_of(layer).shape) for layer in model.modules() if is_linear(layer))
+    repeated = tuple((shape, count) for shape, count in counts.items() if count > 1)  # all but the head
+    best = min(default, *libraries, key=lambda library: _seconds(library, repeated))
+    return None if best is default else best
 
 
 @cache
-def _onednn_is_faster(shapes: tuple[tuple[int, int], ...], rows: int) -> bool:
-    pairs = [(torch.ones(rows, inputs), torch.ones(outputs, inputs)) for inputs, outputs in shapes]
-    try:
-        packed = [(PackedLinear(weight, None), inputs) for inputs, weight in pairs]
-        onednn = _seconds(lambda: [layer(inputs) for layer, inputs in packed])
-    except (AttributeError, RuntimeError):  # the operators are private, and not in every build
-        return False
-    margin = _MARGIN_OF_MANY_ROWS if rows >= _ROWS else _MARGIN_OF_FEW
-    return onednn < margin * _seconds(lambda: [inputs @ weight.T for inputs, weight in pairs])
-
-
-def _pack(model: nn.Module) -> None:
-    for parent in list(model.modules()):
-        for name, layer in parent.named_children():
-            if type(layer) is nn.Linear:
-                setattr(parent, name, PackedLinear(layer.weight, layer.bias))
-            elif type(layer) is Conv1D:
-                setattr(parent, name, PackedLinear(layer.weight.T, layer.bias))
-
-
-def _seconds(product: Callable[[], object]) -> float:
-    timings = []
-    for _ in range(5):
-        start = time.perf_counter()
-        product()
-        timings.append(time.perf_counter() - start)
-    return min(timings)
+def _seconds(library: Library, shapes: Shapes) -> float:
+    """Of one pass that scores and one that decodes."""
+    total = 0.0
+    for (outputs, inputs), count in shapes:
+        weight = torch.ones(min(outputs, _MOST_TIMED_OUTPUTS), inputs)
+        passes = [torch.ones(rows, inputs) for rows in (CHUNK["cpu"], ROWS["cpu"])]
+        try:
+            product = library(weight, None)
+            timings = [min(timeit.repeat(partial(product, rows), number=1, repeat=4)) for rows in passes]
+        except (AttributeError, RuntimeError):  # the operators are private, and not in every build
+            return math.inf
+        total += sum(timings) * count * outputs / len(weight)
+    return total

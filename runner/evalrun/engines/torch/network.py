@@ -1,6 +1,5 @@
 """The stock transformers model, run either as it is or with our attention in place of its own."""
 
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from evalrun.engines.torch import llama
 from evalrun.engines.torch.attention import Attend
 
 _OURS = "evalrun"
@@ -29,22 +29,16 @@ class Network:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.device: torch.device = model.device
-        self.computed_tokens, self._counting = 0, threading.Lock()
+        self.computed_tokens = 0
+        self.has_own_pass = False
         self._stock = model.config._attn_implementation
 
     def packed(self, tokens: list[int], positions: list[int], outputs: list[int], attend: Attend) -> Tensor:
         """Logits at the indices `outputs` of a flat run of tokens, which see each other through `attend`."""
-        self._use(_OURS)
-        logits: Tensor = self.model(
-            input_ids=self.tensor(tokens)[None],
-            position_ids=self.tensor(positions)[None],
-            logits_to_keep=self.tensor(outputs),
-            use_cache=False,
-            evalrun_pass=_Pass(attend),
-        ).logits
-        with self._counting:
-            self.computed_tokens += len(tokens)
-        return logits[0]
+        forward = llama.logits if self.has_own_pass else self._logits
+        logits: Tensor = forward(self.model, *map(self.tensor, (tokens, positions, outputs)), attend)
+        self.computed_tokens += len(tokens)
+        return logits
 
     def plain(self, tokens: list[int], **arguments: Any) -> Any:
         self._use(self._stock)
@@ -59,6 +53,16 @@ class Network:
 
     def tensor(self, numbers: list[int]) -> Tensor:
         return torch.tensor(numbers, dtype=torch.long, device=self.device)
+
+    def _logits(self, model: Any, tokens: Tensor, positions: Tensor, outputs: Tensor, attend: Attend) -> Any:
+        self._use(_OURS)
+        return model(
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            logits_to_keep=outputs,
+            use_cache=False,
+            evalrun_pass=_Pass(attend),
+        ).logits[0]
 
     def _use(self, attention: str) -> None:
         if self.model.config._attn_implementation != attention:

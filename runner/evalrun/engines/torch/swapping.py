@@ -20,7 +20,7 @@ def overwrite(model: Any, config: EngineConfig) -> bool:
     is_plain = not (config.adapter or config.model.trust_remote_code or getattr(model, "is_quantized", False))
     if not is_plain or model.config.model_type not in FAMILIES:
         return False
-    packed = [name for name, module in model.named_modules() if isinstance(module, PackedLinear)]
+    packed = {name: each.library for name, each in model.named_modules() if isinstance(each, PackedLinear)}
     inside = tuple(f"{name}." for name in packed)
     plain = {name: tensor for name, tensor in model.state_dict().items() if not name.startswith(inside)}
     with ExitStack() as stack:
@@ -41,8 +41,8 @@ def overwrite(model: Any, config: EngineConfig) -> bool:
         with torch.no_grad():
             for name, tensor in plain.items():
                 tensor.copy_(read(name))
-            for name in packed:
+            for name, library in packed.items():
                 # A copy, since a tensor that is read as it is stored would keep its file open.
                 bias = read(f"{name}.bias").float().clone() if f"{name}.bias" in biases else None
-                model.set_submodule(name, PackedLinear(read(f"{name}.weight").float(), bias))
+                model.set_submodule(name, PackedLinear(library, read(f"{name}.weight").float(), bias))
     return True
