@@ -189,14 +189,10 @@ def test_an_own_pass_that_differs_from_the_model_gives_way_to_it(llama, expected
     assert results(engine, SCORED + ASKED) == expected
 
 
-def test_attention_in_blocks_agrees(llama, expected, monkeypatch):
-    monkeypatch.setattr(attention, "_CPU_BLOCK", 3)
-    assert results(TorchEngine(models.config(llama), BatchLimits(16, 4, 1000)), SCORED + ASKED) == expected
-
-
-def test_the_prefix_attention_of_a_gpu_agrees(llama, expected, monkeypatch):
+def test_the_attention_of_a_gpu_agrees(llama, expected, monkeypatch):
     monkeypatch.setattr(decode_batch, "_FUSED", None)
-    asked = ASKED[3:]
+    monkeypatch.setattr(attention, "_TAKE_GROUPED_HEADS", ())
+    asked = SCORED + ASKED[3:]
     assert results(TorchEngine(models.config(llama)), asked) == {each: expected[each] for each in asked}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.table import Table
 
-from evalrun.cli import EXIT_BLOCKED, display, flags, fleet, ratings
+from evalrun.cli import EXIT_BLOCKED, display, flags, ratings
 from evalrun.cli.progress import Bars
 from evalrun.core.errors import InvalidInput
 from evalrun.launch import local, manifest
@@ -27,6 +27,8 @@ def main(file: Path | None, as_json: bool, **given: Any) -> int:
         run = manifest.load_any(file)
         manifest.make_importable(file)
     if isinstance(run, EvalFleet):
+        from evalrun.cli import fleet  # it would hold up a single run's start
+
         return fleet.run(run, as_json, _show)
     with Bars() as bars:
         summary = local.run(run, bars.watch)

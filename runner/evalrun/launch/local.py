@@ -1,4 +1,7 @@
-"""Running a manifest on this machine: the same stages as on a cluster, one after another."""
+"""Running a manifest on this machine: the same stages as on a cluster, one after another.
+
+The stages are imported late, while infer's process imports its engine.
+"""
 
 import contextlib
 import json
@@ -16,7 +19,7 @@ from evalrun.launch.stage_process import RunStage
 from evalrun.plan import origins
 from evalrun.plan.execution import Execution, InMemory, Reporter
 from evalrun.results.reading import SUMMARY_FILE
-from evalrun.stages import failures, prepare, score
+from evalrun.stages import failures
 from evalrun.storage import NotFound, uris
 from evalrun_api import reports
 from evalrun_api.execution import execution_id
@@ -46,6 +49,8 @@ def run(
 
 
 def _prepare(execution: Execution, uid: str) -> reports.Planned:
+    from evalrun.stages import prepare
+
     # Planned afresh even when resuming, so that a corrected file counts. Stored responses still serve.
     planned = prepare.write_plan(execution, scores_here=True)
     origins.record(execution)
@@ -57,6 +62,8 @@ def _prepare(execution: Execution, uid: str) -> reports.Planned:
 def _finish_with_repairs(
     execution: Execution, planned: reports.Planned, watch: Watch, run_stage: RunStage
 ) -> Summary:
+    from evalrun.stages import prepare
+
     for _ in range(reports.MOST_REPAIRS):
         try:
             return _finish(execution, planned, watch, run_stage)
@@ -69,6 +76,8 @@ def _finish_with_repairs(
 
 
 def _finish(execution: Execution, planned: reports.Planned, watch: Watch, run_stage: RunStage) -> Summary:
+    from evalrun.stages import score
+
     if planned.missing:
         run_stage("infer", execution, watch("infer"))
     if planned.judge_engine:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from evalrun.cache.responses import ResponseCache
 from evalrun.core.errors import RunFailed
-from evalrun.evaluators import task_for
 from evalrun.models.pinning import PinnedModel
 from evalrun.plan.execution import Execution, Role
 from evalrun.results.reading import Result
@@ -57,6 +56,8 @@ class Plan(Record):
 
 
 def task_of(plan: Plan, evaluator: Evaluator) -> Task:
+    from evalrun.evaluators import task_for  # a third of a second, which infer seldom needs
+
     planned = plan.evaluators[evaluator.label]
     return task_for(evaluator, planned.metrics, planned.state)
 

@@ -10,8 +10,8 @@ from evalrun.engines.vocabulary import Tokens
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """(layer, query, key, value, scale) to the output. Every tensor is [heads, tokens, features]."""
 
-_CPU_BLOCK = 64
-"""Tokens that attend at once. No token sees a later one, so a block skips the slots past its end."""
+_TAKE_GROUPED_HEADS = {"cpu"}
+"""Few GPU kernels take both a mask and heads that share their keys. There those go in as more queries."""
 
 
 def visibility(depths: Tensor, kept: int) -> Tensor:
@@ -38,30 +38,19 @@ class Branch:
     def attend_to(self, visible: Tensor) -> Attend:
         """Attention for one chunk, which also stores the chunk's keys and values."""
         count, end = visible.shape
-        size = _CPU_BLOCK if visible.is_cpu else count
-        blocks = [(start, min(start + size, count)) for start in range(0, count, size)]
+        takes_groups = visible.device.type in _TAKE_GROUPED_HEADS
         masks: dict[int, Tensor] = {}
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             keys, values = self._store(2 * layer, key, end), self._store(2 * layer + 1, value, end)
-            # Heads that share their keys go in as more queries, which every kernel takes without a copy.
-            group = len(query) // len(key)
+            group = 1 if takes_groups else len(query) // len(key)
             if group not in masks:
-                mask = torch.where(visible, 0.0, -torch.inf).to(query.dtype)
-                masks[group] = mask.repeat_interleave(group, 0)
-            queries = query.view(len(key), group, count, -1).transpose(1, 2).flatten(1, 2)
-            output = query.new_empty(count, len(key), group, value.shape[2])
-            for start, stop in blocks:
-                rows, seen = slice(start * group, stop * group), end - count + stop
-                part = torch.nn.functional.scaled_dot_product_attention(
-                    queries[None, :, rows],
-                    keys[None, :, :seen],
-                    values[None, :, :seen],
-                    masks[group][rows, :seen],
-                    scale=scale,
-                )
-                output[start:stop] = part.view(len(key), stop - start, group, -1).transpose(0, 1)
-            return output.flatten(1, 2).transpose(0, 1)
+                masks[group] = torch.where(visible, 0.0, -torch.inf).to(query.dtype).repeat(group, 1)
+            queries = query.reshape(1, len(query) // group, group * count, -1)
+            output = torch.nn.functional.scaled_dot_product_attention(
+                queries, keys[None], values[None], masks[group], scale=scale, enable_gqa=takes_groups
+            )
+            return output.reshape(len(query), count, -1)
 
         return attend
 

@@ -24,6 +24,8 @@ Shapes = tuple[tuple[tuple[int, int], int], ...]
 
 # Time grows evenly with the outputs, so a slice of a wide layer stands for all of it.
 _MOST_TIMED_OUTPUTS = 2048
+# The timed weights are in the cache. A real pass waits for them, which costs the default most.
+_MARGIN = 1.1
 # Families that only ever call their linear layers. Others read the weights, which packing takes away.
 FAMILIES = {
     "gemma",
@@ -89,13 +91,13 @@ def weight_of(layer: Any) -> Any:
 
 
 def fastest(model: Any, *libraries: Library) -> Library | None:
-    """None if torch's default is as fast."""
+    """None if torch's default is faster."""
     if model.dtype != torch.float32 or model.device.type != "cpu":
         return None
     counts = Counter(tuple(weight_of(layer).shape) for layer in model.modules() if is_linear(layer))
     repeated = tuple((shape, count) for shape, count in counts.items() if count > 1)  # all but the head
-    best = min(default, *libraries, key=lambda library: _seconds(library, repeated))
-    return None if best is default else best
+    best = min(libraries, key=lambda library: _seconds(library, repeated))
+    return best if _seconds(best, repeated) < _MARGIN * _seconds(default, repeated) else None
 
 
 @cache
