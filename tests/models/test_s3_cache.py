@@ -9,7 +9,7 @@ import pytest
 from evalrun.core.errors import RunFailed, Unavailable
 from evalrun.engines.vllm import environment
 from evalrun.models import s3_cache, sources
-from evalrun.storage import Storage
+from evalrun.storage import Storage, s3
 
 FILES = {
     "config.json": b"{}",
@@ -23,6 +23,8 @@ FILES = {
 def source(bucket, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "volume"))
     monkeypatch.setattr(s3_cache, "_RANGE_BYTES", 1000)
+    monkeypatch.setattr(s3, "_PIECE_BYTES", 300)
+    monkeypatch.setattr(s3_cache, "_WRITE_BYTES", 70)
     storage = Storage()
     for name, content in FILES.items():
         storage.write(f"{bucket}/model/{name}", content)

@@ -11,16 +11,17 @@ from contextlib import contextmanager, suppress
 
 from tests.support import needs
 
-ENVIRONMENT = {
+USERS_ENVIRONMENT = {
     **needs.QUIET_ENVIRONMENT,
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
     # Even in eager mode vLLM compiles parts of its sampler, which takes a minute and a C++ compiler.
     "TORCHDYNAMO_DISABLE": "1",
 }
+"""vLLM's processes and threads stay as they are for a user."""
+ENVIRONMENT = {**USERS_ENVIRONMENT, "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+"""On one thread, since other tests run beside it."""
 ENGINE_ENVIRONMENT = {**ENVIRONMENT, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 """For a process that runs the vllm engine, such as `program("evalrun")`."""
 ENGINE_ARGS = {"enforce_eager": True, "block_size": 32}

@@ -2,19 +2,23 @@
 
 import fcntl
 import os
+import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from evalrun.core import watchdog
+from evalrun.core import cpus, watchdog
 from evalrun.core.errors import RunFailed, Unavailable
 from evalrun.storage import FileInfo, NotFound, Storage, uris
 
-_RANGE_BYTES = 32 * 2**20
-# One connection to S3 gives under 100 MB/s.
-_RANGES_AT_ONCE = 24
+_RANGE_BYTES = 64 * 2**20
+# One connection to S3 gives under 100 MB/s, and a core keeps up with about four.
+_RANGES_PER_CORE, _MOST_RANGES = 4, 32
+# For larger writes Linux takes large pages, which a virtual machine must often get back from its host first.
+_WRITE_BYTES = 32 * 2**10
 _FILES_AT_ONCE = 8
 _UNFINISHED = ".part"
 
@@ -98,14 +102,13 @@ def _download(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
     from evalrun.storage.s3_errors import Changed
 
     parts = {path: path.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}") for path in files}
-    pool, ranges = ThreadPoolExecutor(_RANGES_AT_ONCE), {}
+    pool, ranges = ThreadPoolExecutor(min(_RANGES_PER_CORE * cpus.available(), _MOST_RANGES)), {}
     try:
         for path, file in files.items():
             parts[path].touch()
+            write = partial(_write, parts[path], threading.Lock())
             ranges[path] = [
-                pool.submit(
-                    storage.s3.download_range, file, at, min(at + _RANGE_BYTES, _size(file)), parts[path]
-                )
+                pool.submit(storage.s3.read_range, file, at, min(at + _RANGE_BYTES, _size(file)), write)
                 for at in range(0, _size(file), _RANGE_BYTES)
             ]
         for path, file in files.items():
@@ -119,3 +122,10 @@ def _download(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
         for part in parts.values():
             part.unlink(missing_ok=True)
+
+
+def _write(path: Path, turn: threading.Lock, offset: int, piece: bytes) -> None:
+    """A file takes one write at a time. Without `turn`, the waiting threads would spin in the kernel."""
+    with turn, path.open("r+b") as file, memoryview(piece) as view:
+        file.seek(offset)
+        file.writelines(view[at : at + _WRITE_BYTES] for at in range(0, len(view), _WRITE_BYTES))

@@ -1,7 +1,6 @@
 """Storage on S3 or a compatible server."""
 
 import logging
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -19,13 +18,13 @@ from evalrun.core import watchdog
 from evalrun.core.errors import InvalidInput, Unavailable
 from evalrun.storage import uris
 from evalrun.storage.backend import FileInfo
-from evalrun.storage.blobs import Blobs
+from evalrun.storage.blobs import Blobs, split
 from evalrun.storage.s3_errors import Changed, explained
 from evalrun_api import spec
 
 Answer = TypeVar("Answer")
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 180, 2
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 4 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -59,16 +58,16 @@ class S3(Blobs):
 
     def exists(self, uri: str) -> bool:
         # Unlike HEAD, a listing says why it fails. A key sorts before all that it is a prefix of.
-        bucket, key = _split(uri)
+        bucket, key = split(uri)
         listing = self._call(uri, lambda: self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
         return not key.endswith("/") and any(found["Key"] == key for found in listing.get("Contents", []))
 
     def version(self, uri: str) -> str:
-        bucket, key = _split(uri)
+        bucket, key = split(uri)
         return self._call(uri, lambda: self._client.head_object(Bucket=bucket, Key=key))["ETag"]
 
     def walk(self, folder: str) -> Iterator[FileInfo]:
-        bucket, prefix = _split(uris.join(folder, ""))
+        bucket, prefix = split(uris.join(folder, ""))
         list_page = partial(self._client.list_objects_v2, Bucket=bucket, Prefix=prefix)
         while True:
             page = self._call(folder, list_page)
@@ -81,24 +80,26 @@ class S3(Blobs):
             list_page = partial(list_page, ContinuationToken=page["NextContinuationToken"])
 
     def download(self, uri: str, path: Path) -> None:
-        self._call(uri, lambda: self._client.download_file(*_split(uri), str(path)))
+        self._call(uri, lambda: self._client.download_file(*split(uri), str(path)))
 
-    def download_range(self, file: FileInfo, start: int, end: int, path: Path) -> None:
-        """Into the same bytes of `path`, which must exist. Raises Changed for any other version."""
-        (bucket, key), etag = _split(file.uri), file.version.partition("-")[2]
+    def read_range(self, file: FileInfo, start: int, end: int, write: Callable[[int, bytes], None]) -> None:
+        """`write` gets each offset and piece, anew after an outage. Raises Changed for another version."""
+        (bucket, key), etag = split(file.uri), file.version.partition("-")[2]
 
         def get() -> None:
             reply = self._client.get_object(
                 Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}", IfMatch=f'"{etag}"'
             )
-            with closing(reply["Body"]) as body, path.open("r+b") as target:
+            with closing(reply["Body"]) as body:
                 if reply["ETag"].strip('"') != etag:  # not every server heeds the condition
                     raise Changed(f"{file.uri} changed while it was read.")
                 if reply["ContentLength"] != end - start:
                     message = f"The S3 server does not serve ranges of {file.uri}. Check storage.endpointUrl."
                     raise InvalidInput(message, "StorageRefused")
-                target.seek(start)
-                shutil.copyfileobj(body, target, _PIECE_BYTES)
+                offset = start
+                for piece in body.iter_chunks(_PIECE_BYTES):
+                    write(offset, piece)
+                    offset += len(piece)
 
         self._call(file.uri, get)
 
@@ -111,27 +112,27 @@ class S3(Blobs):
         return variables
 
     def read(self, uri: str, length: int | None = None) -> bytes:
-        bucket, key = _split(uri)
+        bucket, key = split(uri)
         get = partial(self._client.get_object, Bucket=bucket, Key=key)
         get = get if length is None else partial(get, Range=f"bytes=0-{length - 1}")
         return self._call(uri, lambda: get()["Body"].read())
 
     def write(self, uri: str, content: bytes | Path) -> None:
-        bucket, key = _split(uri)
+        bucket, key = split(uri)
         if isinstance(content, Path):
             self._call(uri, lambda: self._client.upload_file(str(content), bucket, key))
         else:
             self._call(uri, lambda: self._client.put_object(Bucket=bucket, Key=key, Body=content))
 
     def write_once(self, uri: str, content: bytes) -> bytes:
-        bucket, key = _split(uri)
+        bucket, key = split(uri)
         with suppress(Changed):
             put = partial(self._client.put_object, Bucket=bucket, Key=key, Body=content, IfNoneMatch="*")
             self._call(uri, put)
         return self.read(uri)
 
     def delete(self, uri: str) -> None:
-        bucket, key = _split(uri)
+        bucket, key = split(uri)
         self._call(uri, lambda: self._client.delete_object(Bucket=bucket, Key=key))
 
     def _call(self, uri: str, request: Callable[[], Answer]) -> Answer:
@@ -152,8 +153,3 @@ class S3(Blobs):
                 else:
                     self._has_answered = True
                     return answer
-
-
-def _split(uri: str) -> tuple[str, str]:
-    bucket, _, key = uri.removeprefix("s3://").partition("/")
-    return bucket, key

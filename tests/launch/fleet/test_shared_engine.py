@@ -30,10 +30,15 @@ def test_a_broken_checkpoint_and_one_that_the_process_dies_on_fail_alone(tmp_pat
 
     def noting(*arguments):
         processes.append(process := start(*arguments))
-        if len(processes) == 1:
-            os.kill(process.popen.pid, signal.SIGKILL)
         return process
 
+    def killing_the_first(process, *arguments):
+        if len(processes) == 1:
+            os.kill(process.popen.pid, signal.SIGKILL)
+        follow(process, *arguments)
+
+    follow = start.follow
+    monkeypatch.setattr(start, "follow", killing_the_first)
     monkeypatch.setattr(shared_engine, "StageProcess", noting)
 
     result = fleets.run(manifest.load_any(path), lambda run, stage: local.run(run, lambda _: id, stage))

@@ -21,6 +21,8 @@ KNOWS_SCORING_START = vllm.__version_tuple__[:2] >= (0, 34)
 # Without a context vLLM takes its smallest batches.
 _CONTEXT = UsageContext.LLM_CLASS
 _SMALLEST_GPU_BYTES = 5 * 2**30
+# The CPU build copies an adapter's weights for each token of a step. For this many they stay in the cache.
+_CPU_ADAPTER_STEP_TOKENS = 512
 _EXTENSION = "evalrun.engines.vllm.worker.WeightSwap"
 
 
@@ -129,6 +131,8 @@ def _step_limits(config: EngineConfig, architecture: Any, settings: Any) -> dict
     longest = default if config.longest_scored is None else config.longest_scored
     spare = (1 - settings.gpu_memory_utilization) * _gpu_bytes() if config.gpus else free_host_memory() / 2
     bound = arguments.step_tokens(default, longest, architecture.get_text_config().vocab_size, spare)
+    if config.adapter and not config.gpus:
+        bound = min(bound or default, _CPU_ADAPTER_STEP_TOKENS)
     # vLLM refuses a step with fewer tokens than sequences, and lowers only its own default to fit.
     return {"max_num_batched_tokens": max(bound, settings.max_num_seqs or 0)} if bound else {}
 

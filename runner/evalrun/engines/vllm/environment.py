@@ -4,17 +4,26 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from evalrun.core import cpus
+
 # Its log would otherwise mix with the summary on stdout.
 ENVIRONMENT = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_NO_USAGE_STATS": "1",
 }
+_FEW_CORES = 4
 
 
 def apply(address: str | None) -> None:
     """`address` is how other nodes reach this one. Variables that the user has set stay."""
-    os.environ.update(ENVIRONMENT | caches() | ({"VLLM_HOST_IP": address} if address else {}) | os.environ)
+    host = {"VLLM_HOST_IP": address} if address else {}
+    os.environ.update(ENVIRONMENT | caches() | cores() | host | os.environ)
+
+
+def cores() -> dict[str, str]:
+    """The CPU build keeps a core for its scheduler, which is mostly idle. Of a few, that is too much."""
+    return {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0"} if cpus.available() <= _FEW_CORES else {}
 
 
 def caches() -> dict[str, str]:

@@ -47,7 +47,7 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     record = find_checkpoints(fleet)
     summaries: dict[str, Summary] = {}
     failures: dict[str, RunFailure] = {}
-    if not (count := len(Expansion(fleet, record).members())):
+    if not (members := Expansion(fleet, record).members()):
         raise _nothing_to_run(fleet, record)
 
     def attempt(member: Member) -> None:
@@ -62,7 +62,8 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
             )
 
     with closing(SharedEngine(fleet.spec.runs_per_engine)) as engine:
-        for index in range(count):
+        engine.expect(members[0].spec.model)
+        for index in range(len(members)):
             stopped = {name for name, each in summaries.items() if each.stopped_early}
             member, *later = Expansion(fleet, record, failed=failures.keys() | stopped).members()[index:]
             engine.upcoming = later[0].spec.model if later else None

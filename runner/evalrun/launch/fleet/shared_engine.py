@@ -16,11 +16,17 @@ class SharedEngine:
         self.upcoming: Model | None = None
         """The model of the next run."""
         self._most_runs, self._runs = most_runs, 0
-        self._latest: tuple[StageProcess, Execution] | None = None
+        self._process: StageProcess | None = None
+        self._latest: Execution | None = None
+
+    def expect(self, model: Model | None) -> None:
+        """Starts the process that `model` would need, so that it gets ready while prepare works."""
+        if model and self._shares(model):
+            self._started()
 
     def run_stage(self, stage: reports.StageName, execution: Execution, report: Reporter) -> None:
         model = execution.model("judge" if stage == "judge" else "model")
-        if stage == "infer" and not model.endpoint and self._most_runs > 1:
+        if stage == "infer" and self._shares(model):
             self._take_turn(execution, report)
             return
         if not model.endpoint:  # a judge needs the memory
@@ -28,18 +34,28 @@ class SharedEngine:
         stage_process.run(stage, execution, report)
 
     def close(self) -> None:
-        if self._latest:
-            (process, execution), self._latest, self._runs = self._latest, None, 0
+        process, execution = self._process, self._latest
+        self._process, self._latest, self._runs = None, None, 0
+        if process:
             with contextlib.suppress(BrokenPipeError), process.popen:
-                if process.popen.returncode is None:
+                if not execution:
+                    process.popen.kill()
+                elif process.popen.returncode is None:
                     process.stop(execution)
 
-    def _take_turn(self, execution: Execution, report: Reporter) -> None:
-        if self._latest and (self._runs == self._most_runs or self._latest[0].popen.poll() is not None):
+    def _shares(self, model: Model) -> bool:
+        return not model.endpoint and self._most_runs > 1
+
+    def _started(self) -> StageProcess:
+        if self._process and (self._runs == self._most_runs or self._process.popen.poll() is not None):
             self.close()
-        command = ["evalrun-stage", SHARE_STAGE, "/dev/stdin", execution.id, "1"]
-        process = self._latest[0] if self._latest else StageProcess("infer", command, subprocess.PIPE)
-        self._latest, self._runs = (process, execution), self._runs + 1
+        command = ["evalrun-stage", SHARE_STAGE, "/dev/stdin", "none", "1"]  # each turn has its own id
+        self._process = self._process or StageProcess("infer", command, subprocess.PIPE)
+        return self._process
+
+    def _take_turn(self, execution: Execution, report: Reporter) -> None:
+        process = self._started()
+        self._latest, self._runs = execution, self._runs + 1
         upcoming = None if self.upcoming is None or self.upcoming.endpoint else self.upcoming
         turn = Turn(run=execution.run, execution_id=execution.id, upcoming=upcoming)
         with contextlib.suppress(BrokenPipeError):  # following it tells why it ended
