@@ -42,6 +42,7 @@ def _run(folder: Path, case: str, kind: str, spec: Fields) -> Timed:
     (folder / "run.yaml").write_text(json.dumps(manifest | {"spec": spec}))
     program = vllm.program("evalrun") if case != "torch" else Path(sys.executable).with_name("evalrun")
     environment = os.environ | ENVIRONMENTS[case]
+    os.sync()  # or the first run would share the machine with writing out the checkpoints
     started = time.perf_counter()
     command = [program, "run", "-f", "run.yaml", "--json"]
     ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)

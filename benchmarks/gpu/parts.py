@@ -167,7 +167,7 @@ def _starved(setup: Setup, doing: str, requests: list[Any]) -> Check:
 def _little_memory(model: Any) -> Iterator[None]:
     """The error is the allocator's own. The cap holds for this process alone, and leaves the GPU as it is."""
     if model.device.type == "cpu":
-        with model.model.layers[-1].mlp.register_forward_pre_hook(_fail_on_a_large_pass):
+        with model.model.layers[-1].self_attn.q_proj.register_forward_pre_hook(_fail_on_a_large_pass):
             yield
         return
     _release()
@@ -181,7 +181,7 @@ def _little_memory(model: Any) -> Iterator[None]:
 
 
 def _fail_on_a_large_pass(_: Any, inputs: Any) -> None:
-    if inputs[0].shape[1] > 64:
+    if inputs[0].shape[-2] > 64:
         torch.empty(2**60, dtype=torch.uint8)
 
 

@@ -1,5 +1,6 @@
 """The torch engine gives the stock model's results whatever its batch, and whatever the architecture."""
 
+import math
 import random
 import sys
 from contextlib import closing
@@ -145,15 +146,29 @@ def test_packed_weights_serve_any_number_of_rows_and_threads(monkeypatch, librar
         torch.set_num_threads(before)
 
 
+@pytest.mark.parametrize(
+    ("width", "seconds", "chosen"),
+    [
+        (512, (1.1, 1, 1.2), "mkl"),
+        (512, (2, 1, 2), "onednn"),
+        (512, (2, 2, 1), None),
+        (64, (2, 1, 1), "mkl"),
+        (64, (math.inf, 2, 1), "onednn"),
+    ],
+)
+def test_only_a_clear_gain_changes_the_product(monkeypatch, width, seconds, chosen):
+    timed = dict(zip((matmul.mkl, matmul.onednn, matmul.default), seconds, strict=True))
+    monkeypatch.setattr(matmul, "_seconds", lambda library, _: timed[library])
+    model = torch.nn.Sequential(torch.nn.Linear(width, width), torch.nn.Linear(width, width))
+    model.dtype, model.device = torch.float32, torch.device("cpu")
+    assert matmul.fastest(model, matmul.mkl, matmul.onednn) is (chosen and getattr(matmul, chosen))
+
+
 def test_a_library_that_the_build_lacks_is_not_chosen(llama):
     def absent(weight, bias):
         return torch.ops.no_such_library.pack(weight)
 
-    def instant(weight, bias):
-        return lambda inputs: inputs
-
-    model = Reference(llama).model
-    assert (matmul.fastest(model, absent), matmul.fastest(model, absent, instant)) == (None, instant)
+    assert matmul.fastest(Reference(llama).model, absent) is None
 
 
 def vary_norms_and_biases(model):
@@ -260,10 +275,10 @@ def starve(engine, most_tokens):
     """Make the second layer ask the real allocator for too much whenever a pass is larger than that."""
 
     def allocate(_, inputs):
-        if inputs[0].shape[1] > most_tokens:
+        if inputs[0].shape[-2] > most_tokens:
             torch.empty(2**60, dtype=torch.uint8)
 
-    engine.network.model.model.layers[1].mlp.register_forward_pre_hook(allocate)
+    engine.network.model.model.layers[1].self_attn.q_proj.register_forward_pre_hook(allocate)
     return engine
 
 

@@ -54,6 +54,15 @@ def test_a_file_a_folder_and_a_glob_stand_for_their_files(root):
         storage.read(f"{root}/d/absent")
 
 
+@pytest.mark.parametrize("root", ["bucket", "gs", "az"], indirect=True)
+def test_one_files_version_is_that_of_its_listing(root):
+    storage = Storage()
+    [listed] = storage.walk(f"{root}/d2")
+    assert storage.blobs(root).version(listed.uri) == listed.version
+    with pytest.raises(NotFound):
+        storage.blobs(root).version(f"{root}/d2/absent")
+
+
 def test_a_file_is_replaced_read_in_part_and_deleted(root, tmp_path_factory):
     storage, uri = Storage(), f"{root}/new/a b+é%20.bin"
     storage.write(uri, b"first")

@@ -6,8 +6,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 
 from evalrun.core import cpus, watchdog
@@ -79,15 +78,17 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _download_blobs(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
-    """A file gets its name only once a listing shows that it is still the pinned version."""
+    """A file gets its name only if it is still the pinned version."""
     parts = {path: path.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}") for path in files}
 
     def download(path: Path) -> None:
-        file = files[path]
-        with suppress(NotFound):
-            storage.blobs(file.uri).download(file.uri, parts[path])
-        if file not in storage.walk(uris.parent(file.uri)):
-            raise changed(file.uri)
+        file, blobs = files[path], storage.blobs(files[path].uri)
+        try:
+            blobs.download(file.uri, parts[path])
+            if blobs.version(file.uri) != file.version:
+                raise changed(file.uri)
+        except NotFound as error:
+            raise changed(file.uri) from error
         parts[path].replace(path)
 
     try:
@@ -106,9 +107,9 @@ def _download(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
     try:
         for path, file in files.items():
             parts[path].touch()
-            write = partial(_write, parts[path], threading.Lock())
+            turn = threading.Lock()
             ranges[path] = [
-                pool.submit(storage.s3.read_range, file, at, min(at + _RANGE_BYTES, _size(file)), write)
+                pool.submit(_download_range, storage, file, at, parts[path], turn)
                 for at in range(0, _size(file), _RANGE_BYTES)
             ]
         for path, file in files.items():
@@ -124,8 +125,13 @@ def _download(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
             part.unlink(missing_ok=True)
 
 
-def _write(path: Path, turn: threading.Lock, offset: int, piece: bytes) -> None:
-    """A file takes one write at a time. Without `turn`, the waiting threads would spin in the kernel."""
-    with turn, path.open("r+b") as file, memoryview(piece) as view:
-        file.seek(offset)
-        file.writelines(view[at : at + _WRITE_BYTES] for at in range(0, len(view), _WRITE_BYTES))
+def _download_range(storage: Storage, file: FileInfo, start: int, path: Path, turn: threading.Lock) -> None:
+    def write(offset: int, piece: bytes) -> None:
+        view, done = memoryview(piece), 0
+        with turn:  # a file takes one write at a time, and the waiting threads would spin in the kernel
+            while done < len(view):
+                done += os.pwrite(descriptor, view[done : done + _WRITE_BYTES], offset + done)
+
+    with path.open("r+b") as target:
+        descriptor = target.fileno()
+        storage.s3.read_range(file, start, min(start + _RANGE_BYTES, _size(file)), write)

@@ -130,13 +130,11 @@ def _version(storage: Storage, uri: str) -> object:
     match uris.scheme(uri):
         case "hf":  # what a branch held at the first call stands
             return None
-        case "s3" if storage.exists(uri):
-            return storage.s3.version(uri)
         case "" if storage.exists(uri):
             status = Path(uri).stat()
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        case "gs" | "az" if storage.exists(uri):
-            return next((each.version for each in storage.walk(uris.parent(uri)) if each.uri == uri), None)
+        case "s3" | "gs" | "az" if storage.exists(uri):
+            return storage.blobs(uri).version(uri)
         case "" | "s3" | "gs" | "az":
             return sorted((each.uri, each.version) for each in storage.walk(uri))
     return object()  # a web server tells no version, so it is read each time

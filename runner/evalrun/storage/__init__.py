@@ -44,8 +44,10 @@ class Storage:
         return Hub(self._hub_token)
 
     def blobs(self, uri: str) -> Blobs:
-        """The backend of a gs:// or an az:// URI."""
-        if (scheme := uris.scheme(uri)) not in self._blobs:
+        """The backend of a URI in a bucket."""
+        if (scheme := uris.scheme(uri)) == "s3":
+            return self.s3
+        if scheme not in self._blobs:
             self._blobs[scheme] = _gcs() if scheme == "gs" else _azure()
         return self._blobs[scheme]
 
@@ -88,9 +90,7 @@ class Storage:
         match uris.scheme(uri):
             case "":
                 return Folder()
-            case "s3":
-                return self.s3
-            case "gs" | "az":
+            case "s3" | "gs" | "az":
                 return self.blobs(uri)
             case "hf":
                 return self.hub

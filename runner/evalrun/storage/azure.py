@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from azure.core import exceptions
 from azure.identity import DefaultAzureCredential
@@ -41,6 +42,10 @@ class Azure(Blobs):
         with _explained(uri):
             return bool(split(uri)[1]) and not uri.endswith("/") and self._blob(uri).exists()
 
+    def version(self, uri: str) -> str:
+        with _explained(uri):
+            return _version(self._blob(uri).get_blob_properties())
+
     def walk(self, folder: str) -> Iterator[FileInfo]:
         name, prefix = split(uris.join(folder, ""))
         with _explained(folder):
@@ -48,7 +53,7 @@ class Azure(Blobs):
         for blob in blobs:
             # An account with a hierarchical namespace lists its folders as empty blobs.
             if not blob.name.endswith("/") and "hdi_isfolder" not in (blob.metadata or {}):
-                yield FileInfo(f"az://{name}/{blob.name}", f"{blob.size}-{blob.etag}".replace('"', ""))
+                yield FileInfo(f"az://{name}/{blob.name}", _version(blob))
 
     def download(self, uri: str, path: Path) -> None:
         with path.open("wb") as file, _explained(uri):
@@ -78,6 +83,10 @@ class Azure(Blobs):
 
     def _blob(self, uri: str) -> BlobClient:
         return self._client.get_blob_client(*split(uri))
+
+
+def _version(blob: Any) -> str:
+    return f"{blob.size}-{blob.etag}".replace('"', "")
 
 
 @contextmanager

@@ -14,6 +14,10 @@ class Blobs(Backend):
     @abstractmethod
     def download(self, uri: str, path: Path) -> None: ...
 
+    @abstractmethod
+    def version(self, uri: str) -> str:
+        """The same as in a listing."""
+
     @contextmanager
     def local_copy(self, uri: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:

@@ -30,6 +30,11 @@ class Gcs(Blobs):
         with _explained(uri):
             return bool(split(uri)[1]) and not uri.endswith("/") and bool(self._blob(uri).exists())
 
+    def version(self, uri: str) -> str:
+        with _explained(uri):
+            (blob := self._blob(uri)).reload()
+        return _version(blob)
+
     def walk(self, folder: str) -> Iterator[FileInfo]:
         bucket, prefix = split(uris.join(folder, ""))
         with _explained(folder):
@@ -39,7 +44,7 @@ class Gcs(Blobs):
                 raise InvalidInput(f"The bucket gs://{bucket} does not exist.", "NoSuchBucket") from error
         for blob in blobs:
             if not blob.name.endswith("/"):
-                yield FileInfo(f"gs://{bucket}/{blob.name}", f"{blob.size}-{blob.generation}")
+                yield FileInfo(f"gs://{bucket}/{blob.name}", _version(blob))
 
     def download(self, uri: str, path: Path) -> None:
         with _explained(uri):
@@ -69,6 +74,10 @@ class Gcs(Blobs):
     def _blob(self, uri: str) -> Any:
         bucket, name = split(uri)
         return self._client.bucket(bucket).blob(name)
+
+
+def _version(blob: Any) -> str:
+    return f"{blob.size}-{blob.generation}"
 
 
 @contextmanager

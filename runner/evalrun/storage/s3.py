@@ -64,7 +64,8 @@ class S3(Blobs):
 
     def version(self, uri: str) -> str:
         bucket, key = split(uri)
-        return self._call(uri, lambda: self._client.head_object(Bucket=bucket, Key=key))["ETag"]
+        head = self._call(uri, lambda: self._client.head_object(Bucket=bucket, Key=key))
+        return _version(head["ContentLength"], head["ETag"])
 
     def walk(self, folder: str) -> Iterator[FileInfo]:
         bucket, prefix = split(uris.join(folder, ""))
@@ -73,8 +74,7 @@ class S3(Blobs):
             page = self._call(folder, list_page)
             for found in page.get("Contents", []):
                 if not found["Key"].endswith("/"):
-                    version = f"{found['Size']}-{found['ETag']}".replace('"', "")
-                    yield FileInfo(f"s3://{bucket}/{found['Key']}", version)
+                    yield FileInfo(f"s3://{bucket}/{found['Key']}", _version(found["Size"], found["ETag"]))
             if not page.get("IsTruncated"):
                 return
             list_page = partial(list_page, ContinuationToken=page["NextContinuationToken"])
@@ -153,3 +153,7 @@ class S3(Blobs):
                 else:
                     self._has_answered = True
                     return answer
+
+
+def _version(size: int, etag: str) -> str:
+    return f"{size}-{etag}".replace('"', "")

@@ -33,8 +33,8 @@ def logits(model: Any, tokens: Tensor, positions: Tensor, outputs: Tensor, atten
         if model.config.model_type == "qwen3":
             query, key = _normed(query, own.q_norm), _normed(key, own.k_norm)
         query, key = _rotated(query, cos, *sines), _rotated(key, cos, *sines)
-        attended = attend(index, *(each.transpose(0, 1) for each in (query, key, value)), own.scaling)
-        attended = attended.transpose(0, 1).flatten(1)
+        query, key, value = (each.transpose(0, 1) for each in (query, key, value))
+        attended = attend(index, query, key, value, own.scaling).transpose(0, 1).flatten(1)
         if layer is body.layers[-1]:
             hidden, attended = hidden[outputs], attended[outputs]
         hidden += own.o_proj(attended)

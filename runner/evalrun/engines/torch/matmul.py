@@ -4,6 +4,7 @@ Which library does that fastest depends on the CPU and on the layers' shapes, so
 """
 
 import math
+import time
 import timeit
 from collections import Counter
 from collections.abc import Callable
@@ -23,9 +24,10 @@ Shapes = tuple[tuple[tuple[int, int], int], ...]
 """(outputs, inputs), and how many layers have them."""
 
 # Time grows evenly with the outputs, so a slice of a wide layer stands for all of it.
-_MOST_TIMED_OUTPUTS = 2048
-# The timed weights are in the cache. A real pass waits for them, which costs the default most.
-_MARGIN = 1.1
+_MOST_TIMED_OUTPUTS = 512
+# Below this width, a call takes longer than its product.
+_NARROWEST_TIMED = 256
+_CLEAR_GAIN = 1.15
 # Families that only ever call their linear layers. Others read the weights, which packing takes away.
 FAMILIES = {
     "gemma",
@@ -91,26 +93,31 @@ def weight_of(layer: Any) -> Any:
 
 
 def fastest(model: Any, *libraries: Library) -> Library | None:
-    """None if torch's default is faster."""
+    """None for torch's default. Each rounds in its own way, so only a clear gain overrules their order."""
     if model.dtype != torch.float32 or model.device.type != "cpu":
         return None
     counts = Counter(tuple(weight_of(layer).shape) for layer in model.modules() if is_linear(layer))
     repeated = tuple((shape, count) for shape, count in counts.items() if count > 1)  # all but the head
-    best = min(libraries, key=lambda library: _seconds(library, repeated))
-    return best if _seconds(best, repeated) < _MARGIN * _seconds(default, repeated) else None
+    seconds = {library: _seconds(library, repeated) for library in (*libraries, default)}
+    is_tiny = all(min(shape) < _NARROWEST_TIMED for shape, _ in repeated)
+    limit = math.inf if is_tiny else _CLEAR_GAIN * min(seconds.values())
+    return next((library for library in libraries if seconds[library] < limit), None)
 
 
 @cache
 def _seconds(library: Library, shapes: Shapes) -> float:
-    """Of one pass that scores and one that decodes."""
-    total = 0.0
-    for (outputs, inputs), count in shapes:
-        weight = torch.ones(min(outputs, _MOST_TIMED_OUTPUTS), inputs)
-        passes = [torch.ones(rows, inputs) for rows in (CHUNK["cpu"], ROWS["cpu"])]
-        try:
+    """Of one pass that scores and one that decodes. In one thread's CPU time, to leave out other work."""
+    total, threads = 0.0, torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for (outputs, inputs), count in shapes:
+            weight = torch.ones(min(outputs, _MOST_TIMED_OUTPUTS), inputs)
             product = library(weight, None)
-            timings = [min(timeit.repeat(partial(product, rows), number=1, repeat=4)) for rows in passes]
-        except (AttributeError, RuntimeError):  # the operators are private, and not in every build
-            return math.inf
-        total += sum(timings) * count * outputs / len(weight)
+            for rows in (CHUNK["cpu"], ROWS["cpu"]):
+                timer = timeit.Timer(partial(product, torch.ones(rows, inputs)), timer=time.thread_time)
+                total += min(timer.repeat(3, 1)) * count * outputs / len(weight)
+    except (AttributeError, RuntimeError):  # the operators are private, and not in every build
+        return math.inf
+    finally:
+        torch.set_num_threads(threads)
     return total

@@ -36,7 +36,8 @@ class Network:
     def packed(self, tokens: list[int], positions: list[int], outputs: list[int], attend: Attend) -> Tensor:
         """Logits at the indices `outputs` of a flat run of tokens, which see each other through `attend`."""
         forward = llama.logits if self.has_own_pass else self._logits
-        logits: Tensor = forward(self.model, *map(self.tensor, (tokens, positions, outputs)), attend)
+        ids, places, kept = map(self.tensor, (tokens, positions, outputs))
+        logits: Tensor = forward(self.model, ids, places, kept, attend)
         self.computed_tokens += len(tokens)
         return logits
 

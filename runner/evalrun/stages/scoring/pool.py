@@ -23,7 +23,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any, cast
 
-from pebble import ProcessExpired, ProcessPool
+from pebble import CONSTS, ProcessExpired, ProcessPool
 
 from evalrun.answers.replies import Reply
 from evalrun.core import cpus, parent_process
@@ -43,6 +43,9 @@ _WALL_SECONDS = 600
 _LARGEST_BATCH, _LARGEST_BATCH_BYTES = 256, 2**21
 # Deep enough that one slow batch does not leave the other workers idle.
 _BATCHES_AHEAD = 8
+
+# A pool notices that it was stopped only this often, by default every tenth of a second.
+CONSTS.sleep_unit = 0.02
 
 
 def _by_position(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
