@@ -15,7 +15,7 @@ from evalrun.engines.encoding import Encoder, windows
 from evalrun.engines.jobs import TokenScore, Total
 from evalrun.engines.stopping import cut_at_stop
 from evalrun.engines.torch.attention import visibility
-from evalrun.engines.torch.packed import Trie
+from evalrun.engines.torch.packed import Trie, cuts
 from evalrun.engines.vocabulary import Vocabulary
 from tests.support import models, needs
 
@@ -193,3 +193,16 @@ def test_a_node_of_the_trie_sees_its_own_sequence_and_nothing_else(sequences, da
     for tokens, start, nodes in zip(added, starts, placed, strict=True):
         seen = [slots[visible[node]].tolist() for node in nodes]
         assert seen == [tokens[: end + 1] for end in range(start, len(tokens))]
+
+
+@given(st.lists(st.integers(1, 30), max_size=6), st.integers(1, 8))
+def test_chunks_hold_every_node_once(lengths, size):
+    depths = [depth for length in lengths for depth in range(length)]
+    chunks = [range(*each) for each in cuts(depths, size)]
+    assert [node for chunk in chunks for node in chunk] == list(range(len(depths)))
+    assert all(0 < len(chunk) <= size for chunk in chunks)
+
+
+def test_a_chunk_ends_with_a_long_text_but_not_with_a_short_one():
+    assert list(cuts([*range(10), *range(6)], 4)) == [(0, 3), (3, 6), (6, 10), (10, 13), (13, 16)]
+    assert list(cuts([*range(3), *range(3), *range(2)], 4)) == [(0, 4), (4, 8)]

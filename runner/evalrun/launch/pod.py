@@ -77,6 +77,8 @@ def main() -> int:
                 return reports.EXIT_TERMINATED
             with failures.recorded(execution):
                 run_stage(arguments.stage, suites.pinned(execution), arguments.shards, report)
+            if arguments.waits:  # the run need not wait while the weights are freed
+                report(reports.TurnEnded())
     except EvalrunError as error:
         return _fail(error, report)
     except OSError as error:  # a full disk, or a local run that is gone

@@ -34,10 +34,13 @@ def ahead_of_prepare(execution: Execution) -> Iterator[RunStage]:
         yield run
         return
     with _started("infer", execution, WAIT_FLAG) as process:
-        signals = process.popen.stdin
+        signals, output = process.popen.stdin, process.popen.stdout
         assert signals
+        assert output
 
         def run_stage(stage: reports.StageName, execution: Execution, report: Reporter) -> None:
+            if signals.closed:
+                output.read()  # until it has given its memory back
             if stage != "infer" or signals.closed:
                 return run(stage, execution, report)
             with contextlib.suppress(BrokenPipeError), signals:  # its exit code then tells why

@@ -10,7 +10,6 @@ from types import TracebackType
 from typing import Self
 
 from evalrun.agent import code_runner
-from evalrun.agent.engine import AgentEngine, episodes_at_once
 from evalrun.agent.prompter import table_file
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
@@ -139,6 +138,8 @@ class Computation:
                 config, lambda: starting.engine(self._execution, self._plan, self._role, config)
             )
         if tools:
+            from evalrun.agent.engine import AgentEngine, episodes_at_once  # a tenth of a second
+
             engine = AgentEngine(engine, pinned, tools, episodes_at_once(self._execution.model(self._role)))
         return answering_turns(engine, self._execution, self._plan, self._role)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -60,11 +61,23 @@ class Chunk:
         return self.visible[node - self.start].nonzero()[:, 0]
 
 
+def cuts(depths: list[int], size: int) -> Iterator[tuple[int, int]]:
+    """Chunks of at most `size` nodes, equal between the ends of long branches.
+
+    Nodes that shared a chunk with such an end would attend to all of its branch, only to mask it.
+    """
+    edges = [0]
+    for node in range(1, len(depths)):
+        if min(depths[node - 1] - depths[node], node - edges[-1], len(depths) - node) > size:
+            edges.append(node)
+    for first, last in pairwise([*edges, len(depths)]):
+        count = -(-(last - first) // size)
+        yield from pairwise(first + (last - first) * edge // max(1, count) for edge in range(count + 1))
+
+
 def run(network: Network, branch: Branch, trie: Trie, wanted: set[int], size: int) -> Iterator[Chunk]:
-    """Compute a trie that was laid on `branch`, in equal chunks of at most `size` nodes."""
-    count = -(-len(trie.tokens) // size)
-    for index in range(count):
-        start, end = (len(trie.tokens) * edge // count for edge in (index, index + 1))
+    """Compute a trie that was laid on `branch`, in chunks of at most `size` nodes."""
+    for start, end in cuts(trie.depths, size):
         depths = trie.depths[start:end]
         nodes = [node for node in range(start, end) if node in wanted]
         visible = visibility(network.tensor(depths), depths[0])
