@@ -10,7 +10,6 @@ from types import TracebackType
 from typing import Self
 
 from evalrun.agent import code_runner
-from evalrun.agent.prompter import table_file
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
 from evalrun.core import watchdog
@@ -151,6 +150,8 @@ class Computation:
         return self._exits.enter_context(closing(code_runner.CodeRunner(confinements, self._table)))
 
     def _table(self, content_hash: str) -> bytes:
+        from evalrun.agent.prompter import table_file
+
         return self._execution.storage.read(file_uri(self._execution, self._plan, table_file(content_hash)))
 
     def _config(self) -> EngineConfig:
