@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -26,6 +27,8 @@ def run(lines: Iterable[str], reporter_for: Callable[[str], Reporter]) -> None:
     host = _Host()
     try:
         for line in lines:
+            if not ends:  # on a laptop it has waited for prepare, with no GPU in use
+                host.unbilled_since = time.monotonic()
             host.turn = turn = _read(line)
             report = reporter_for(turn.execution_id)
             ends[turn.execution_id] = end = _take(Execution(turn.run, turn.execution_id), report, host)

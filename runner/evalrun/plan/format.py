@@ -3,7 +3,7 @@
 import gzip
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from evalrun.cache.responses import ResponseCache
 from evalrun.core.errors import RunFailed
@@ -11,12 +11,10 @@ from evalrun.models.pinning import PinnedModel
 from evalrun.plan.execution import Execution, Role
 from evalrun.results.reading import Result
 from evalrun.storage import NotFound, Storage
+from evalrun.tasks.protocol import Task
 from evalrun.tasks.rows.row import Row
 from evalrun_api.base import Record
 from evalrun_api.evaluator import Evaluator
-
-if TYPE_CHECKING:
-    from evalrun.tasks.protocol import Task
 
 PLAN_FILE = "plan.json"
 REQUESTS_FILE = "requests.jsonl.gz"
@@ -57,8 +55,8 @@ class Plan(Record):
         return model
 
 
-def task_of(plan: Plan, evaluator: Evaluator) -> "Task":
-    from evalrun.evaluators import task_for  # a third of a second, which infer seldom needs
+def task_of(plan: Plan, evaluator: Evaluator) -> Task:
+    from evalrun.evaluators import task_for  # slow to import, and infer seldom needs it
 
     planned = plan.evaluators[evaluator.label]
     return task_for(evaluator, planned.metrics, planned.state)

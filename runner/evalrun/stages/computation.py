@@ -10,6 +10,8 @@ from types import TracebackType
 from typing import Self
 
 from evalrun.agent import code_runner
+from evalrun.agent.engine import AgentEngine, episodes_at_once
+from evalrun.agent.prompter import table_file
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
 from evalrun.core import watchdog
@@ -137,8 +139,6 @@ class Computation:
                 config, lambda: starting.engine(self._execution, self._plan, self._role, config)
             )
         if tools:
-            from evalrun.agent.engine import AgentEngine, episodes_at_once  # a tenth of a second
-
             engine = AgentEngine(engine, pinned, tools, episodes_at_once(self._execution.model(self._role)))
         return answering_turns(engine, self._execution, self._plan, self._role)
 
@@ -150,8 +150,6 @@ class Computation:
         return self._exits.enter_context(closing(code_runner.CodeRunner(confinements, self._table)))
 
     def _table(self, content_hash: str) -> bytes:
-        from evalrun.agent.prompter import table_file
-
         return self._execution.storage.read(file_uri(self._execution, self._plan, table_file(content_hash)))
 
     def _config(self) -> EngineConfig:
