@@ -168,7 +168,10 @@ def test_a_library_that_the_build_lacks_is_not_chosen(llama):
     def absent(weight, bias):
         return torch.ops.no_such_library.pack(weight)
 
-    assert matmul.fastest(Reference(llama).model, absent) is None
+    model = Reference(llama).model
+    assert matmul.fastest(model, absent) is None
+    del model.model.layers  # no shape is left that occurs twice
+    assert matmul.fastest(model, absent) is None
 
 
 def vary_norms_and_biases(model):

@@ -98,6 +98,8 @@ def fastest(model: Any, *libraries: Library) -> Library | None:
         return None
     counts = Counter(tuple(weight_of(layer).shape) for layer in model.modules() if is_linear(layer))
     repeated = tuple((shape, count) for shape, count in counts.items() if count > 1)  # all but the head
+    if not repeated:  # no library would be tried, so one that the build lacks could be chosen
+        return None
     seconds = {library: _seconds(library, repeated) for library in (*libraries, default)}
     is_tiny = all(min(shape) < _NARROWEST_TIMED for shape, _ in repeated)
     limit = math.inf if is_tiny else _CLEAR_GAIN * min(seconds.values())
