@@ -28,6 +28,25 @@ class MetricProvenance(Record):
     lower_is_better: bool
 
 
+class Setup(Record):
+    """All that shaped an evaluator's figures, beside the model under test.
+
+    Each part maps a name that a user knows, such as answerPattern or "the judge", to its value or to a hash
+    of it. A name is left out while it has its default. Results with other scoring or other helping models
+    do not compare. Other prompts, generation settings or environment are the experiment, and are named.
+    """
+
+    rows: dict[str, str] = Field(default={})
+    prompts: dict[str, str] = Field(default={})
+    generation: dict[str, str] = Field(default={})
+    scoring: dict[str, str] = Field(default={})
+    """What bears on every metric."""
+    metric_scoring: dict[str, dict[str, str]] = Field(default={})
+    """By the metric's name, what bears on it alone."""
+    models: dict[str, str] = Field(default={})
+    environment: dict[str, str] = Field(default={})
+
+
 class EvaluatorProvenance(Record):
     benchmark: str | None = None
     dataset: str

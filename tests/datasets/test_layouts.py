@@ -103,6 +103,7 @@ def test_split_is_asked_for_and_then_chosen(files_read, split, chosen, others):
         ("dev/law.jsonl test/law.jsonl", {"fileColumn": "subject"}, "several splits"),
         ("a.jsonl a.parquet", {}, "the same rows twice"),
         ("data-00000-of-00001.arrow data-00000-of-00002.arrow", {}, "shards of several saves"),
+        ("data-00000-of-00003.arrow data-00002-of-00003.arrow", {}, "only 2 of 3 shards"),
         ("part-0.parquet _delta_log/00000000000000000000.json", {}, "Delta Lake"),
         ("data/0.parquet metadata/v1.metadata.json", {}, "Iceberg"),
     ],
@@ -120,11 +121,6 @@ def test_glob_takes_a_split_of_all_subsets(files_read, rows):
     chosen = "a/test-00000-of-00001.arrow b/test-00000-of-00001.arrow"
     files_read(f"{chosen} a/train-00000-of-00001.arrow", split="all")
     assert [row["question"] for row in rows("set/**", split="test")] == chosen.split()
-
-
-def test_missing_shard_is_logged(files_read, caplog):
-    files_read("data-00000-of-00003.arrow data-00002-of-00003.arrow")
-    assert "only 2 of 3 shards" in caplog.text
 
 
 @pytest.mark.parametrize("where", ["folder", "s3"])

@@ -1,11 +1,15 @@
 """From what a model wrote to the part that is scored."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from evalrun.answers import text
 from evalrun.core.reasoning import split_thinking
 from evalrun.core.requests import Generated
 from evalrun.core.turn_markers import without_turn_markers
+
+Outcome = Literal["answered", "unparsed", "truncated", "filtered"]
+"""How a reply ended. Only the first can earn credit. A request that failed has no reply, but a Failure."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +19,11 @@ class Reply:
     thinking: str
     answer: str
     """Empty when there is none: a refusal, unfinished thinking, or no match of answerPattern."""
-    is_cut_off: bool
+    outcome: Outcome
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.outcome == "truncated"
 
 
 def read(generated: Generated, thinking_open: bool = False, answer_pattern: str | None = None) -> Reply:
@@ -28,5 +36,13 @@ def read(generated: Generated, thinking_open: bool = False, answer_pattern: str 
         text=generated.text,
         thinking="\n".join(filter(None, [generated.reasoning, thought.thinking])),
         answer=answer,
-        is_cut_off=generated.finish == "length" or thought.unfinished,
+        outcome=_outcome(generated, thought.unfinished, bool(answer or generated.tool_calls)),
     )
+
+
+def _outcome(generated: Generated, is_still_thinking: bool, has_answer: bool) -> Outcome:
+    if generated.finish == "refusal":
+        return "filtered"
+    if generated.finish == "length" or is_still_thinking:
+        return "truncated"
+    return "answered" if has_answer else "unparsed"

@@ -1,7 +1,6 @@
 """One model's responses under output.uri."""
 
 import json
-import logging
 import os
 import tempfile
 import time
@@ -15,9 +14,9 @@ from typing import IO, NamedTuple, cast
 
 from evalrun.cache import chunks, encoding, index
 from evalrun.core.requests import Generated, Response
+from evalrun.core.warnings import warn
 from evalrun.storage import NotFound, Storage, uris
 
-log = logging.getLogger(__name__)
 _WORTH_INDEXING = 64
 _READS_AT_ONCE = 16
 
@@ -141,4 +140,4 @@ def _unless_damaged(uri: str) -> Iterator[None]:
     try:
         yield
     except (chunks.Damaged, NotFound):
-        log.warning("%s is damaged. Its responses count as missing; the file can be deleted.", uri)
+        warn(f"{uri} is damaged. Its responses count as missing; the file can be deleted.")

@@ -20,7 +20,11 @@ _NAME = "a model, MODEL@STEP or a run"
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
-    logging.basicConfig(format="warning: %(message)s")
+    logging.addLevelName(logging.INFO, "note")
+    logging.addLevelName(logging.WARNING, "warning")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    for waits in ("evalrun.storage", "evalrun.engines", "evalrun.launch"):
+        logging.getLogger(waits).setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a prompt may hold what the terminal lacks
     gc_tuning.skip_at_exit()

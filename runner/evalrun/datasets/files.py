@@ -1,18 +1,16 @@
 """From a dataset's URI to its records."""
 
-import logging
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
+from evalrun.core.warnings import warn
 from evalrun.datasets import formats, layout, unpacking
 from evalrun.datasets.source import DataFile, DatasetRecord
 from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.evaluator import Dataset
-
-logger = logging.getLogger(__name__)
 
 
 def read_records(storage: Storage, dataset: Dataset, wanted: Collection[str] = ()) -> Iterator[DatasetRecord]:
@@ -55,7 +53,7 @@ class _Folder:
                     added[column] = self._label(path)
                 yield DatasetRecord(record.place, record.columns | added) if added else record
             if record is None and len(paths) > 1:
-                logger.warning("%s has no rows", self._shown(path))
+                warn(f"{self._shown(path)} has no rows")
 
     def _chosen(self) -> tuple[list[str], str | None]:
         """The files to read, and the split that is still to be chosen within them if they are archives."""

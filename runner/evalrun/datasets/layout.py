@@ -1,6 +1,5 @@
 """Which files of a folder or an archive hold its rows. Only their paths within it are looked at."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -8,9 +7,8 @@ from posixpath import basename, dirname
 from urllib.parse import unquote
 
 from evalrun.core.errors import InvalidInput
+from evalrun.core.warnings import warn
 from evalrun.datasets import formats
-
-logger = logging.getLogger(__name__)
 
 ALL_SPLITS = "all"
 _SPLIT_WORD = re.compile(
@@ -49,7 +47,7 @@ def data_files(location: str, paths: list[str], has_format: bool) -> list[str]:
         )
     known = _without_copies(location, known)
     if others := sorted(set(paths) - set(known)):
-        logger.warning("%s: passed over %d files that are not data: %s", location, len(others), _some(others))
+        warn(f"{location}: passed over {len(others)} files that are not data: {_some(others)}")
     return known
 
 
@@ -112,7 +110,7 @@ def of_split(location: str, split_of: dict[str, str], split: str) -> list[str]:
             "or end the URI in /** to take them all."
         )
     if unnamed := [path for path, name in split_of.items() if not name and path not in chosen]:
-        logger.warning("%s: passed over %d files of no split: %s", location, len(unnamed), _some(unnamed))
+        warn(f"{location}: passed over {len(unnamed)} files of no split: {_some(unnamed)}")
     return chosen
 
 
@@ -126,7 +124,10 @@ def check_shards(location: str, paths: list[str]) -> None:
                 "Delete the old ones, or narrow the URI with a glob."
             )
         if len(shards) < max(totals):
-            logger.warning("%s: only %d of %d shards are read", location, len(shards), max(totals))
+            raise InvalidInput(
+                f"{location} holds only {len(shards)} of {max(totals)} shards. Copy the others there or, "
+                "to score only these, take the -of-N out of their names."
+            )
 
 
 def _shard_sets(paths: list[str]) -> dict[str, list[re.Match[str]]]:

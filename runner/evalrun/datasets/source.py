@@ -1,15 +1,13 @@
 """What every format's reader takes and gives."""
 
-import logging
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evalrun.core.warnings import warn
 from evalrun_api.evaluator import Dataset
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +33,10 @@ class DataFile:
     def warn(self, where: str, what: str) -> None:
         """Logs the first case of each kind at once; `warn_of_the_rest` counts the others."""
         if not self._warned[what] and not self.is_quiet:
-            logger.warning("%s: %s", where, what)
+            warn(f"{where}: {what}")
         self._warned[what] += 1
 
     def warn_of_the_rest(self) -> None:
         for what, count in self._warned.items():
             if count > 1:
-                logger.warning("%s, %d times in all: %s", self.name, count, what)
+                warn(f"{self.name}, {count} times in all: {what}")

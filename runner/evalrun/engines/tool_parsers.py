@@ -24,6 +24,7 @@ from evalrun.core.tool_calls import (
     openai_call,
     parsed_arguments,
 )
+from evalrun.core.warnings import warn
 from evalrun.engines import checkpoint
 from evalrun.engines.base import EngineConfig
 from evalrun.engines.stopping import answer_start, cut_at_stop, opens_thinking
@@ -159,7 +160,7 @@ class ToolCallReader:
             _vllm_parser(name, self._tokenizer, None)
         parser = partial(_by_vllm, name, self._tokenizer)
         if example and not self._reads_back(parser, example):
-            log.warning("model.toolParser %s does not read a call as the chat template writes it.", name)
+            warn(f"model.toolParser {name} does not read a call as the chat template writes it.")
         return parser
 
 

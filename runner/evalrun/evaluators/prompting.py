@@ -1,6 +1,5 @@
 """A row's requests for all of an evaluator's metrics, and what had to be changed in its prompts."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,6 +7,7 @@ from evalrun.agent.prompter import EpisodePrompter, Tables
 from evalrun.core import images
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
+from evalrun.core.warnings import warn
 from evalrun.evaluators import checks
 from evalrun.metrics.base import Metric
 from evalrun.metrics.letters import has_letters
@@ -20,7 +20,6 @@ from evalrun.tasks.rows.examples import Examples
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 
-log = logging.getLogger(__name__)
 _OWN_EXAMPLE = "shown_as_own_example"
 _JUDGED_BLIND, _IMAGE_UNREAD = "judged_without_images", "image_unread"
 _NOTES = NOTES | {
@@ -79,11 +78,11 @@ class Prompting:
         return self._prompters[has_images]
 
     def finish(self, unread_images: int = 0) -> Requirements:
-        label, notes = self._evaluator.label, self._notes + Counter({_IMAGE_UNREAD: unread_images})
+        notes = self._notes + Counter({_IMAGE_UNREAD: unread_images})
         for note in sorted(_NOTES.keys() & notes.keys()):
-            log.warning("%s: in %d rows %s.", label, notes[note], _NOTES[note])
+            warn(f"in {notes[note]} rows {_NOTES[note]}.")
         if notes[_OWN_EXAMPLE]:
-            log.warning("%s: %d rows are among their own few-shot examples.", label, notes[_OWN_EXAMPLE])
+            warn(f"{notes[_OWN_EXAMPLE]} rows are among their own few-shot examples.")
         prompt = self._evaluator.prompt.model_dump(exclude={"few_shot": {"uri"}}, exclude_defaults=True)
         # Version 0.1.0 added neither, so a comparison with its result must warn.
         additions = [note for note in (CHOICES_ADDED, THOUGHT_CLOSED, ASKED_IN_TURN) if notes[note]]

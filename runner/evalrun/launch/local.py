@@ -70,7 +70,7 @@ def _finish_with_repairs(
         except RunFailed as error:
             if error.reason not in (reports.ENGINE_STALLED, reports.RESPONSES_MISSING):
                 raise
-            log.warning("%s Trying again.", error)
+            log.info("%s Trying again.", error)
         planned = prepare.still_needed(execution)
     return _finish(execution, planned, watch, run_stage)
 

@@ -25,7 +25,7 @@ def _recorded(reply: Reply) -> Reply:
     if not reply.text:
         return reply
     message = json.loads(reply.text)
-    return Reply(message["text"], "", json.dumps(message["calls"]), False)
+    return Reply(message["text"], "", json.dumps(message["calls"]), "answered")
 
 
 def _generated(reply: Reply, made: tuple[Message, ...]) -> Reply:

@@ -4,11 +4,12 @@ import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from evalrun.core.errors import EvalrunError, InvalidInput
+from evalrun.core.warnings import collected, warn
 from evalrun.evaluators import task_for
 from evalrun.models import pinning, tokenizer_files
 from evalrun.models.pinning import PinnedModel
@@ -49,6 +50,12 @@ class Draft:
 
 
 def draft(execution: Execution, folder: Path) -> Draft:
+    with collected() as warnings:
+        drafted = _draft(execution, folder)
+    return replace(drafted, plan=drafted.plan.model_copy(update={"warnings": warnings}))
+
+
+def _draft(execution: Execution, folder: Path) -> Draft:
     spec, errors = execution.spec, list[EvalrunError]()
     spending.check(spec)
     model = None if all(each.is_recorded for each in spec.evaluators) else _pin(execution, "model", errors)
@@ -114,7 +121,7 @@ def _pin(execution: Execution, role: Role, errors: list[EvalrunError]) -> Pinned
 def _check_model(execution: Execution, model: PinnedModel, needs_likelihoods: bool) -> None:
     log.info("Unless a task says otherwise, the model's prompts are in %s form.", model.prompt_form)
     for warning in model.warnings:
-        log.warning(warning)
+        warn(warning)
     if needs_likelihoods:
         model.engine_description.check_scoring(execution.model("model"))
 

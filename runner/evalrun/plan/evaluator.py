@@ -3,12 +3,12 @@
 import gzip
 import hashlib
 import json
-import logging
 from collections.abc import Set
 
 from evalrun.cache.encoding import key_of
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
+from evalrun.core.warnings import collected, warn
 from evalrun.engines.stopping import opens_thinking
 from evalrun.plan.format import EvaluatorPlan, row_line, rows_file
 from evalrun.plan.invalid_rows import InvalidRows
@@ -19,7 +19,6 @@ from evalrun.tasks.protocol import PlanInputs, Requirements, Task
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 
-log = logging.getLogger(__name__)
 MOST_GROUPS = 1000
 
 
@@ -32,6 +31,11 @@ class EvaluatorPlanner:
         self._data_hash = hashlib.sha256()
 
     def write_rows(self, inputs: PlanInputs) -> tuple[EvaluatorPlan, Requirements]:
+        with collected(self._task.evaluator.label) as warnings:
+            planned, needs = self._write_rows(inputs)
+        return planned.model_copy(update={"warnings": warnings}), needs
+
+    def _write_rows(self, inputs: PlanInputs) -> tuple[EvaluatorPlan, Requirements]:
         evaluator, rows = self._task.evaluator, self._task.rows(inputs)
         added = _added_columns(evaluator)
         with gzip.open(inputs.folder / rows_file(evaluator.label), "wt", compresslevel=1) as file:
@@ -83,7 +87,7 @@ class EvaluatorPlanner:
             reason = "MissingColumn" if invalid.counts["missing_column"] == invalid.rows else "InvalidData"
             raise InvalidInput(invalid.describe(evaluator.max_invalid), reason)
         if invalid.invalid:
-            log.warning("%s: %s", evaluator.label, invalid.describe(evaluator.max_invalid))
+            warn(invalid.describe(evaluator.max_invalid))
 
 
 def _added_columns(evaluator: Evaluator) -> Set[str]:

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from pydantic import Field
+
 from evalrun.cache.responses import ResponseCache
 from evalrun.core.errors import RunFailed
 from evalrun.models.pinning import PinnedModel
@@ -31,6 +33,7 @@ class EvaluatorPlan(Record):
     notes: dict[str, int]
     state: str = ""
     """The task's own."""
+    warnings: list[str] = Field(default=[])
 
 
 class Plan(Record):
@@ -48,6 +51,8 @@ class Plan(Record):
     """The same among the requests for likelihoods; 0 with none."""
     most_images: int = 0
     """In one request to the model."""
+    warnings: list[str] = Field(default=[])
+    """Those of prepare that belong to no evaluator."""
 
     def pinned(self, role: Role) -> PinnedModel:
         model = self.judge if role == "judge" else self.model

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from evalrun.core.errors import EvalrunError, InvalidInput, Unavailable
+from evalrun.core.warnings import collected, warn
 from evalrun.results import reading, trackers
 from evalrun.results.report import Misses, page
 from evalrun.storage import Storage, uris
@@ -25,6 +26,10 @@ class FinishedRun:
     """By evaluator."""
     spec: EvalRunSpec | None = None
     """Only the trackers need it."""
+
+    def warned(self, warnings: list[str]) -> "FinishedRun":
+        every = dict.fromkeys([*self.summary.warnings, *warnings])
+        return replace(self, summary=self.summary.model_copy(update={"warnings": list(every)}))
 
 
 class NotSent(Exception):
@@ -87,24 +92,19 @@ OPTIONAL: list[Sink] = [Report(), *map(Tracker, trackers.TITLES)]
 
 def deliver(run: FinishedRun) -> Summary:
     for sink in OPTIONAL:
-        try:
-            sink.write(run)
-        except Unavailable:  # the stage is tried again
-            raise
-        except NotSent as error:
-            log.warning("%s", error)
-            run = _warned(run, str(error))
-        except Exception as error:
-            log.exception("%s failed.", sink.name)
-            run = _warned(
-                run, f"{sink.name} could not be made ({error!r:.200}). The scores and samples are whole."
-            )
+        with collected() as warnings:
+            try:
+                sink.write(run)
+            except Unavailable:  # the stage is tried again
+                raise
+            except NotSent as error:
+                warn(str(error))
+            except Exception as error:
+                log.exception("%s failed.", sink.name)
+                warn(f"{sink.name} could not be made ({error!r:.200}). The scores and samples are whole.")
+        run = run.warned(warnings)
     SummaryFiles().write(run)
     return run.summary
-
-
-def _warned(run: FinishedRun, warning: str) -> FinishedRun:
-    return replace(run, summary=run.summary.model_copy(update={"warnings": [*run.summary.warnings, warning]}))
 
 
 def as_json(summary: Summary) -> str:

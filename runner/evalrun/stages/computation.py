@@ -14,7 +14,7 @@ from evalrun.agent.engine import AgentEngine, episodes_at_once
 from evalrun.agent.prompter import table_file
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
-from evalrun.core import watchdog
+from evalrun.core import warnings, watchdog
 from evalrun.core.errors import EvalrunError, RunFailed, Unavailable
 from evalrun.core.requests import Failure, Outcome, Request
 from evalrun.engines.base import Engine, EngineConfig, stream
@@ -58,6 +58,7 @@ class Computation:
         self._busy_seconds = 0.0
 
     def __enter__(self) -> Self:
+        self._warnings = self._exits.enter_context(warnings.collected())
         self._writer.__enter__()
         return self
 
@@ -172,5 +173,6 @@ class Computation:
             busy_seconds=self._busy_seconds,
             total_seconds=sum(seconds.values()),
             gpus=self._execution.all_gpus(self._role),
+            warnings=self._warnings,
         )
         ledger.write_attempt(self._execution, self._plan, self._role, attempt)

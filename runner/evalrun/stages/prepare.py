@@ -10,7 +10,7 @@ from pathlib import Path
 
 from evalrun.agent import code_runner
 from evalrun.cache import encoding
-from evalrun.core import gc_tuning, watchdog
+from evalrun.core import gc_tuning, warnings, watchdog
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import GenerationRequest
 from evalrun.engines.base import EngineConfig
@@ -40,7 +40,7 @@ def still_needed(execution: Execution) -> Planned:
 
 @gc_tuning.seldom()
 def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.collected() as warned:
         drafted = kept_drafts.draft(execution, Path(folder))
         for error in drafted.model_errors:
             raise error
@@ -55,12 +55,14 @@ def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
             code_runner.check(confinements)
         plan = _with_longest_request(execution, drafted)
         needs = partial(_needs, execution, plan, len(drafted.requests), len(missing), is_local=scores_here)
-        # A model that does not fit leaves no plan. With nothing missing, the judge's needs are read from it.
+        # A model that does not fit leaves no files. With nothing missing, the judge's needs are read there.
         planned = needs() if missing else None
         for file in Path(folder).iterdir():
             execution.storage.write(plans.file_uri(execution, plan, file.name), file)
+        planned = planned or needs()
+    plan = plan.model_copy(update={"warnings": list(dict.fromkeys([*plan.warnings, *warned]))})
     execution.storage.write(execution.uri(plans.PLAN_FILE), json.dumps(plan.model_dump()).encode())
-    return planned or needs()
+    return planned
 
 
 def _with_longest_request(execution: Execution, drafted: Draft) -> Plan:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pebble import ProcessPool
 
-from evalrun.core import gc_tuning
+from evalrun.core import gc_tuning, warnings
 from evalrun.core.errors import RunFailed
 from evalrun.plan import format as plans
 from evalrun.plan import origins, spending
@@ -34,9 +34,14 @@ def run(execution: Execution, report: Reporter) -> Summary:
         summary = reading.load(storage, uri).summary
         sinks.SummaryFiles().write(FinishedRun(storage, execution.run_folder, summary, {}))
     else:
-        with gc_tuning.seldom(), workers(on_first_use=bool(execution.in_memory)) as pool:
+        with (
+            warnings.collected() as warned,
+            gc_tuning.seldom(),
+            workers(on_first_use=bool(execution.in_memory)) as pool,
+        ):
             summary, misses = _score(execution, report, pool)
-        summary = sinks.deliver(FinishedRun(storage, execution.run_folder, summary, misses, execution.spec))
+        finished = FinishedRun(storage, execution.run_folder, summary, misses, execution.spec)
+        summary = sinks.deliver(finished.warned(warned))
     report(digest.of(summary))
     return summary
 
@@ -56,7 +61,7 @@ def _score(execution: Execution, report: Reporter, pool: ProcessPool) -> tuple[S
     misses: dict[str, Misses] = {}
     for task in tasks:
         label = task.evaluator.label
-        with about(f"Evaluator {label}"):
+        with about(f"Evaluator {label}"), warnings.collected(label) as warned:
             if stopped:
                 rows: Iterable[AnsweredRow] = (
                     answered_row(row, task.evaluator, ledger.response) for row in stopped.rows(label)
@@ -64,7 +69,9 @@ def _score(execution: Execution, report: Reporter, pool: ProcessPool) -> tuple[S
             else:
                 rows = gather(execution, plan, task.evaluator, ledger)
             ready = task.before_grading(rows, judging.verdict if judging else None)
-            results[label], misses[label] = _score_evaluator(execution, plan, task, ready, pool, meter)
+            result, misses[label] = _score_evaluator(execution, plan, task, ready, pool, meter)
+        every = dict.fromkeys([*plan.evaluators[label].warnings, *warned, *result.warnings])
+        results[label] = result.model_copy(update={"warnings": list(every)})
     summary = _summary(execution, plan, tasks, results, ledger, judging.ledger if judging else None)
     if stopped:
         return stopped.marked(summary), misses
@@ -123,7 +130,7 @@ def _summary(
         evaluators=results,
         gates=[],
         warnings=[
-            *(plan.model.warnings if plan.model else []),
+            *plan.warnings,
             *origins.warnings(execution),
             *on_cost,
             *partial.warnings(execution, plan),

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from evalrun import engines
 from evalrun.core.errors import EvalrunError
+from evalrun.core.warnings import warn
 from evalrun.engines.base import Engine, EngineConfig
 from evalrun.models import pinning, s3_cache, sources
 from evalrun.models.sources import ModelFiles
@@ -97,7 +98,7 @@ def _streamed(
         if error.reason in ("OutOfMemory", "GpuDriverTooOld"):
             raise
         # The streamer has an S3 client of its own, which knows fewer credentials and sits out no outage.
-        log.warning("Streaming failed, so the weights are downloaded. %s", error)
+        warn(f"Streaming failed, so the weights are downloaded. {error}")
     else:
         if _present(storage, source) == _pinned(source):
             return started

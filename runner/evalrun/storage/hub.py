@@ -122,7 +122,7 @@ class Hub(Backend):
                     if time.monotonic() + seconds > deadline:
                         has_token = bool(self._token or huggingface_hub.get_token())
                         raise _explained(error, repository, has_token) from raised
-                log.warning("The hub limits the rate of requests; waiting %d s.", seconds)
+                log.info("The hub limits the rate of requests; waiting %d s.", seconds)
                 time.sleep(seconds)
 
     def _asked(self, repository: _Repository) -> tuple[str, list[str]]:

@@ -147,7 +147,7 @@ class S3(Blobs):
                     if time.monotonic() > deadline or not (self._has_answered or watchdog.is_watched()):
                         raise
                     if not is_told:
-                        log.warning("Waiting up to %d s for %s. %s", _PATIENCE_SECONDS, server, error)
+                        log.info("Waiting up to %d s for %s. %s", _PATIENCE_SECONDS, server, error)
                     is_told = True
                     time.sleep(_PAUSE_SECONDS)
                 else:

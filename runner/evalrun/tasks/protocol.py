@@ -19,6 +19,7 @@ from evalrun.tasks.verdicts import Inquiry, Oracle, Verdict
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import Gate
 from evalrun_api.model import Generation, Judge, Model
+from evalrun_api.provenance import Setup
 from evalrun_api.summary import EvaluatorResult
 
 Samples = Iterable[Mapping[str, Any]]
@@ -33,6 +34,8 @@ class MetricInfo:
     lower_is_better: bool = False
     is_joint: bool = False
     """Its figure is no sum over rows: `Task.complete` supplies it."""
+    bounds: tuple[float, float] | None = None
+    """The least and the most that a row can score, where that is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +206,10 @@ class Task(Protocol):
     def difference(self, gate: Gate, before: Samples, after: Samples) -> Difference | None:
         """For maxDrop on a metric that `is_joint`. None leaves it to the rows' statistics."""
         return None
+
+    def setup(self) -> Setup:
+        """What the spec does not show of it, such as its code and files. Called in score, after grading."""
+        return Setup()
 
     def prompt_form(self, model: PinnedModel) -> Literal["chat", "plain"]:
         return model.prompt_form

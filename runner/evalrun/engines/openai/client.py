@@ -1,7 +1,6 @@
 """From a request to its outcome: which calls to make, and whether an error is the row's or the run's."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from evalrun.core.requests import (
     RollingRequest,
 )
 from evalrun.core.tool_calls import PROBE_TOOL
+from evalrun.core.warnings import warn
 from evalrun.engines import stopping
 from evalrun.engines.base import EngineConfig
 from evalrun.engines.openai import errors, replies, thinking
@@ -25,8 +25,6 @@ from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
 from evalrun.engines.openai.request_bodies import BodyBuilder
 from evalrun.engines.openai.retry import Retrier, RetryPolicy
 from evalrun.engines.openai.sender import Sender
-
-log = logging.getLogger(__name__)
 
 PLAIN_PROMPT = "Say hello."
 PLAIN_TURN = [{"role": "user", "content": PLAIN_PROMPT}]
@@ -171,7 +169,7 @@ class Client:
         echo = await self._echo(request, request.text)
         if echo.tokens[0] and request.text.startswith(echo.tokens[0]) and not self._warned_of_first_token:
             self._warned_of_first_token = True
-            log.warning("The endpoint adds no BOS token, so perplexity leaves out each text's first token.")
+            warn("The endpoint adds no BOS token, so perplexity leaves out each text's first token.")
         return replies.summed(echo, 1)
 
     async def _echo(self, request: LikelihoodRequest | RollingRequest, prompt: str) -> replies.Echo:

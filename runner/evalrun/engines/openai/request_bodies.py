@@ -85,7 +85,7 @@ class BodyBuilder:
         elif is_unsupported and (name := next((name for name in _EFFECT_OF_DROPPING if name in named), None)):
             self._dropped.add(name)
             if _EFFECT_OF_DROPPING[name]:
-                log.warning("%s: %s", self._model.name, _change(name))
+                log.info("%s: %s", self._model.name, _change(name))
         elif is_rejected and _KEEP_MARKERS in ours:
             # Some servers do not name the field. If it was another, the next refusal ends the run.
             self._dropped.add(_KEEP_MARKERS)

@@ -110,7 +110,7 @@ class Retrier:
             raise self._rate_limited(f"has answered nothing else for {THROTTLED_SECONDS} s", error)
         if not self._warned:
             self._warned = True
-            log.warning("%s limits the rate of requests; slowing down.", self.sender.address)
+            log.info("%s limits the rate of requests; slowing down.", self.sender.address)
         self._limiter.slow_down(slot, self._delay(error, throttled))
 
     async def _back_off(self, error: CallError, failed: int) -> None:

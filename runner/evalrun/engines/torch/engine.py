@@ -146,7 +146,7 @@ class TorchEngine:
                 "OutOfMemory",
             ) from error
         self.limits = self.limits.halved()
-        log.warning("Out of memory; going on with %d tokens a pass.", self.limits.chunk)
+        log.info("Out of memory; going on with %d tokens a pass.", self.limits.chunk)
         self._restart()
 
     def _restart(self) -> None:

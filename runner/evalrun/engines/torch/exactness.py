@@ -1,17 +1,15 @@
 """Decides up to which length the fast path computes exactly what the stock model does."""
 
-import logging
 import sys
 
 import torch
 
+from evalrun.core.warnings import warn
 from evalrun.engines import checkpoint
 from evalrun.engines.torch import llama, packed
 from evalrun.engines.torch.attention import Branch
 from evalrun.engines.torch.network import Network
 from evalrun.engines.torch.packed import Trie
-
-log = logging.getLogger(__name__)
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -25,7 +23,7 @@ def exact_length(network: Network, branch: Branch) -> int:
         network.has_own_pass = False
         obstacle = _obstacle(network) or _trial(network, branch)
     if obstacle:
-        log.warning("This model runs one request at a time, since %s. The vllm engine is faster.", obstacle)
+        warn(f"This model runs one request at a time, since {obstacle}. The vllm engine is faster.")
         return 0
     # Within its reach, a local attention layer is a full one.
     reaches = [getattr(text, name, None) for name in ("sliding_window", "attention_chunk_size")]

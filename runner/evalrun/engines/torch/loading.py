@@ -1,6 +1,5 @@
 """Loads the weights onto the device."""
 
-import logging
 import os
 import re
 from pathlib import Path
@@ -11,10 +10,10 @@ import transformers
 
 from evalrun.core import cpus
 from evalrun.core.errors import InvalidInput
+from evalrun.core.warnings import warn
 from evalrun.engines import checkpoint
 from evalrun.engines.base import EngineConfig
 
-log = logging.getLogger(__name__)
 _SPARE_COPY = re.compile(r"\.(?:modules_to_save|original_module)\.weight$")
 
 
@@ -48,7 +47,7 @@ def _device(gpus: int) -> str:
             "GpuUnusable",
         )
     if gpus > 1:
-        log.warning("The torch engine uses one of the %d GPUs. The vllm engine uses them all.", gpus)
+        warn(f"The torch engine uses one of the {gpus} GPUs. The vllm engine uses them all.")
     return "cuda" if gpus else "cpu"
 
 

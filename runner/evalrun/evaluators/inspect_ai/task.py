@@ -1,7 +1,6 @@
 """A task of Inspect as one of ours. Each sample in each epoch is a conversation that its solver leads."""
 
 import json
-import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -11,6 +10,7 @@ from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Request, TurnsRequest
 from evalrun.core.turns import Driver
+from evalrun.core.warnings import warn
 from evalrun.evaluators.inspect_ai import grading, samples, source, turns
 from evalrun.evaluators.inspect_ai.driver import SampleDriver
 from evalrun.evaluators.inspect_ai.messages import Description, Measured
@@ -27,7 +27,6 @@ from evalrun_api.gate import Gate
 from evalrun_api.model import Generation, Judge
 from evalrun_api.summary import EvaluatorResult
 
-log = logging.getLogger(__name__)
 _REVISION = 1
 """Part of a sample's key. Raise it when a sample would run otherwise."""
 
@@ -178,4 +177,4 @@ class InspectTask(Task):
         if found.is_graded and inputs.judge_spec and inputs.judge_spec.instructions:
             warnings.append("judge.instructions are not added to the prompts of the task's own grader")
         for warning in warnings:
-            log.warning("%s: %s.", self.evaluator.label, warning)
+            warn(f"{warning}.")

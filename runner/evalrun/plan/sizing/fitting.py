@@ -1,10 +1,10 @@
 """Whether a model fits its GPUs. It is refused only when the least that it takes is more than they have."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
+from evalrun.core.warnings import warn
 from evalrun.plan.sizing import gpus
 from evalrun.plan.sizing.gpus import GIB, Gpu
 from evalrun.plan.sizing.kv_cache import KvCache
@@ -14,8 +14,6 @@ _USABLE_SHARE = 0.92  # vLLM's default
 _WORKING_BYTES = 2 * GIB
 _MOST_ON_A_NODE = 8
 _COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -102,9 +100,7 @@ def check(load: Load, placement: Placement, gpu: Gpu, fields: Fields) -> None:
         )
     if not gpu.known_from and not _may_fit(load, placement, gpus.COMMON):
         needed = _gpus(_needed(load, placement, gpus.COMMON), gpus.COMMON)
-        log.warning(
-            "%s needs %s, or fewer larger ones, and has %d: %s.", fields.model, needed, count, _takes(load)
-        )
+        warn(f"{fields.model} needs {needed}, or fewer larger ones, and has {count}: {_takes(load)}.")
 
 
 def _may_fit(load: Load, placement: Placement, gpu: Gpu) -> bool:

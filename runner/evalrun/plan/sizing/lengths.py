@@ -1,6 +1,5 @@
 """An upper bound of the longest request in tokens, found by tokenising as little as it can."""
 
-import logging
 import math
 import unicodedata
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from evalrun.core.requests import (
     Request,
     RollingRequest,
 )
+from evalrun.core.warnings import warn
 from evalrun.models.pinning import PinnedModel
 from evalrun.storage import Storage, uris
 
@@ -24,8 +24,6 @@ _SLACK = 1.05
 # A token holds at least a byte. Up to here, a text's bytes are a bound that costs little KV cache.
 _SHORT_BYTES = 4096
 _MOST_TOKENISED_BYTES = 2**26
-
-log = logging.getLogger(__name__)
 
 
 def longest_request(storage: Storage, model: PinnedModel, requests: Iterable[Request]) -> int | None:
@@ -92,7 +90,7 @@ class _Counter:
         try:
             tokenizer = Tokenizer.from_buffer(content)
         except ValueError as error:
-            log.warning("Requests are measured in bytes, since tokenizer.json does not load: %s", error)
+            warn(f"Requests are measured in bytes, since tokenizer.json does not load: {error}")
             return None
         tokenizer.no_truncation()
         tokenizer.no_padding()

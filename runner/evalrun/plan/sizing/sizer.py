@@ -1,12 +1,12 @@
 """Sizes a plan's model or judge, and refuses one that cannot fit its GPUs."""
 
-import logging
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from evalrun.core.errors import EvalrunError
+from evalrun.core.warnings import warn
 from evalrun.models import sources
 from evalrun.models.pinning import PinnedModel
 from evalrun.plan.execution import Execution, Role
@@ -17,8 +17,6 @@ from evalrun.plan.sizing.kv_cache import KvCache
 from evalrun.storage import uris
 from evalrun_api.model import Generation
 from evalrun_api.reports import ModelSize
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ class Sizer:
         try:
             return weights.read(self.execution.model_storage(self.role), self._source)
         except (EvalrunError, ValueError) as error:  # the engine has the last word on these files
-            log.warning("The size of the %s's weights is not known: %s", self.role, error)
+            warn(f"The size of the {self.role}'s weights is not known: {error}")
             return []
 
     def _stored_bytes(self) -> int:

@@ -1,7 +1,6 @@
 """A result as HTML. The viewer draws its pages with the same parts."""
 
 import json
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,6 +9,7 @@ from typing import IO, Any
 import jinja2
 from markupsafe import Markup
 
+from evalrun.core.warnings import warn
 from evalrun.results import formatting
 from evalrun.results.report import cards
 from evalrun.results.report.limits import Limits
@@ -19,8 +19,6 @@ from evalrun_api.summary import Summary
 MOST_BYTES = 2_000_000
 _MISSES_SHOWN, _BYTES_FOR_MISSES = 20, 1_200_000
 _IN_A_CARD, _AT_FIRST = Limits(characters=3000), Limits(characters=2**15, rows=2**11)
-
-log = logging.getLogger(__name__)
 
 
 def environment(*packages: str) -> jinja2.Environment:
@@ -83,7 +81,7 @@ def _card(line: int, sample: bytes, described: EvaluatorProvenance, choices: Seq
         parts: Any = _own_environment().get_template("parts.html").make_module({"limits": _IN_A_CARD})
         return Markup(parts.sample(cards.card(line, json.loads(sample), described, choices)))
     except Exception as error:  # a row may hold anything, and must not cost the result
-        log.warning("The report cannot show row %d: %r", line, error)
+        warn(f"The report cannot show row {line}: {error!r}")
         return Markup('<p class="note">Row {} could not be shown. It is in samples.jsonl.</p>').format(line)
 
 

@@ -1,6 +1,5 @@
 """One evaluator's rows, graded round by round and put to its gates."""
 
-import logging
 import os
 import pickle
 from collections import Counter, defaultdict
@@ -13,6 +12,7 @@ from pebble import ProcessPool
 
 from evalrun.core.errors import RunFailed
 from evalrun.core.requests import Response
+from evalrun.core.warnings import warn
 from evalrun.plan import early_stop
 from evalrun.plan import format as plans
 from evalrun.plan.draft import read_baseline
@@ -26,8 +26,6 @@ from evalrun.statistics.aggregates import Array
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import Gate
-
-log = logging.getLogger(__name__)
 
 
 class GradedRounds:
@@ -111,7 +109,7 @@ class GradedRounds:
         baseline = pinned[uri] if uri in pinned else read_baseline(execution, uri)
         scored = baseline.summary.evaluators.get(gate.evaluator) if baseline else None
         if not baseline or not scored or gate.metric not in scored.metrics or baseline.summary.stopped_early:
-            log.warning("%s has no whole baseline, so its maxDrop cannot stop the run.", gate.evaluator)
+            warn(f"{gate.evaluator} has no whole baseline, so its maxDrop cannot stop the run.")
             return None
         names = baseline.summary.origin.evaluators[gate.evaluator].columns
         by_id: dict[str, list[float]] = defaultdict(list)

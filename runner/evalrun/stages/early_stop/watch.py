@@ -30,7 +30,6 @@ from evalrun.stages.scoring import ledger
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.stages.scoring.pool import workers
 
-log = logging.getLogger(__name__)
 # The engine needs the other cores.
 _MOST_WORKERS = 4
 # Rounds whose responses are kept for grading. Later ones are read back from the store.
@@ -59,6 +58,9 @@ def watching(execution: Execution, plan: Plan, missing: Set[str], shards: int) -
             watch.close()
     if watch.stop:
         early_stop.write_stop(execution, plan, watch.stop)
+
+
+log = logging.getLogger(__name__)
 
 
 class Watch:
@@ -124,7 +126,7 @@ class Watch:
             self._judge_rounds(self._read_rows())
         except Exception as error:  # the whole run then gives the verdict, or meets the same error in score
             if not self._is_over:
-                log.warning("The run cannot stop early: %s", error)
+                log.info("The run cannot stop early: %s", error)
                 partial.write_obstacle(self._execution, self._plan, str(error) or repr(error))
         finally:
             self.close()

@@ -50,7 +50,7 @@ def run(execution: Execution, plan: Plan, meeting: Meeting, rank: int, address: 
         if part:
             part.stop()
     if not meeting.is_over():
-        log.warning(_GONE)
+        log.info(_GONE)
         sys.exit(reports.EXIT_TERMINATED)
 
 

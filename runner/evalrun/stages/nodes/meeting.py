@@ -84,7 +84,7 @@ class Connection:
 
 def end_this_pod(why: str, last_resort: int = reports.EXIT_TERMINATED) -> None:
     """From another thread. As in an eviction, finished work is stored and no retry is used up."""
-    log.warning("%s", why)
+    log.info("%s", why)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_SECONDS_TO_END)
     os._exit(last_resort)  # the engine waits for the other nodes where no signal reaches it

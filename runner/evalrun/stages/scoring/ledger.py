@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from typing import Literal
 
+from pydantic import Field
+
 from evalrun.cache.responses import ResponseSpool, Stored
 from evalrun.core.errors import InvalidRow, RunFailed
 from evalrun.core.requests import Response
@@ -30,6 +32,7 @@ class Attempt(Record):
     gpus: int = 0
     download_seconds: float = 0
     """A part of load_seconds."""
+    warnings: list[str] = Field(default=[])
 
 
 def write_attempt(execution: Execution, plan: Plan, role: Role, attempt: Attempt) -> None:
@@ -108,7 +111,10 @@ class Ledger:
 
     def warnings(self) -> list[str]:
         changes = Counter(change for each in self._used_and_stored() for change in each.changes)
-        return [f"For {n} of the {self._role}'s responses, {text}" for text, n in sorted(changes.items())]
+        return [
+            *(f"For {n} of the {self._role}'s responses, {text}" for text, n in sorted(changes.items())),
+            *sorted({text for attempt in self._attempts for text in attempt.warnings}),
+        ]
 
     def _used_and_stored(self) -> list[Stored]:
         return [self.stored[key] for key in self._used if key in self.stored]

@@ -1,19 +1,18 @@
 """Turning messages into what a given model is sent: messages, templated text or plain text."""
 
-import logging
 from collections.abc import Sequence
 from itertools import pairwise
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.images import images_in
 from evalrun.core.requests import GenerationRequest, Message
+from evalrun.core.warnings import warn
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import thinking
 from evalrun.tasks.prompts import tools as tool_prompts
 from evalrun_api.evaluator import Prompt
 from evalrun_api.model import Generation
 
-log = logging.getLogger(__name__)
 _SPEAKERS = {"user": "User: ", "assistant": "Assistant: ", "tool": "Tool: "}
 
 
@@ -100,6 +99,4 @@ def check_generation(field: str, generation: Generation, model: PinnedModel) -> 
             "InvalidSpec",
         )
     if generation.samples > 1 and generation.temperature == 0:
-        log.warning(
-            "%s.samples is %d at temperature 0, so the samples will be alike.", field, generation.samples
-        )
+        warn(f"{field}.samples is {generation.samples} at temperature 0, so the samples will be alike.")

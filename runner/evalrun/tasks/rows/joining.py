@@ -1,17 +1,15 @@
 """Adding the columns of dataset.labels and dataset.predictions to the rows of the same id."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.values import as_structure
+from evalrun.core.warnings import warn
 from evalrun.datasets import DatasetRecord, MissingColumn, as_text, lookup, plain_number, read_records
 from evalrun.storage import Storage, uris
 from evalrun.tasks.rows.spool import Spool
 from evalrun_api.evaluator import Dataset
-
-log = logging.getLogger(__name__)
 
 
 def joined(storage: Storage, dataset: Dataset, records: Iterable[DatasetRecord]) -> Iterable[DatasetRecord]:
@@ -43,7 +41,7 @@ def _joined(
     if len(unused) == len(positions):
         raise InvalidInput(f"No id in {uris.shown(uri)} is the id of a row.", "InvalidData")
     if unused and warns:
-        log.warning("%d ids in %s belong to no row, and are not scored.", len(unused), uris.shown(uri))
+        warn(f"{len(unused)} ids in {uris.shown(uri)} belong to no row, and are not scored.")
 
 
 def _index(records: Spool) -> tuple[dict[str, int], dict[str, Any]]:

@@ -1,13 +1,11 @@
 """Which of a dataset's records are evaluated: all, the first few, or a random sample."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from evalrun.core.hashing import digest
+from evalrun.core.warnings import warn
 from evalrun_api.evaluator import Sample
-
-log = logging.getLogger(__name__)
 
 
 def draw(sample: Sample, rows: Iterable[tuple[str, str]]) -> set[int]:
@@ -22,11 +20,7 @@ def draw(sample: Sample, rows: Iterable[tuple[str, str]]) -> set[int]:
         seen[row_id] += 1
         ranked[group].append((digest([sample.seed, row_id, seen[row_id]]), position))
     if sample.count > seen.total():
-        log.warning(
-            "dataset.sample.count is %d, but there are only %d rows; all are used.",
-            sample.count,
-            seen.total(),
-        )
+        warn(f"dataset.sample.count is {sample.count}, but there are only {seen.total()} rows; all are used.")
     quotas = apportion(min(sample.count, seen.total()), {group: len(each) for group, each in ranked.items()})
     return {position for group, each in ranked.items() for _, position in sorted(each)[: quotas[group]]}
 

@@ -1,7 +1,6 @@
 """Gathers calls into batches, one of its own at a time, and answers each call from a batch's results."""
 
 import asyncio
-import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from evalrun.core import watchdog
 from evalrun.core.errors import EvalrunError, InvalidInput, RunFailed, Unavailable
 from evalrun.core.hashing import digest
+from evalrun.core.warnings import warn
 from evalrun.engines.account import HEARTBEAT_SECONDS
 from evalrun.engines.openai import token_bounds
 from evalrun.engines.openai.batch import api
@@ -18,8 +18,6 @@ from evalrun.engines.openai.batch.orders import Order
 from evalrun.engines.openai.batch.results import Results
 from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
 from evalrun.engines.openai.transport import Transport
-
-log = logging.getLogger(__name__)
 
 QUIET_SECONDS, FIRST_PAUSE_SECONDS = 1.0, 0.5
 _MOST_LOST_IN_A_ROW = 3
@@ -119,7 +117,7 @@ class Batcher:
         except CallError as error:
             if error.status != 404 or order.number in self._awaited:
                 raise
-            log.warning("The output of batch %s is gone, so its requests are bought again.", batch.id)
+            warn(f"The output of batch {batch.id} is gone, so its requests are bought again.")
             results = Results()
         else:
             await self._buyer.settle(order, results)
@@ -135,7 +133,7 @@ class Batcher:
         self._lost = self._lost + (not was_withdrawn) if is_lost else 0
         if "token_limit_exceeded" in batch.problems and len(order.calls) > 1:
             self._buyer.most_lines, self._lost = len(order.calls) // 2, 0
-            log.warning("Batch %s is too large for the account's queue; trying half of it.", batch.id)
+            warn(f"Batch {batch.id} is too large for the account's queue; trying half of it.")
         elif batch.status == "cancelled":
             self._hand_over(order.number, [call for call in self._waiting if call in results.answered])
             message = f"Batch {batch.id} was cancelled. Its replies are stored; run again to buy the rest."

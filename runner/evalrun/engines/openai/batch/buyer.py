@@ -108,7 +108,7 @@ class Buyer:
             if error.kind is ErrorKind.UNREACHABLE or (300 <= error.status < 500 and error.status != 408):
                 await self._withdraw(order)
                 raise
-            log.warning("It is unclear whether a batch was bought (%s). Looking for it.", error.message)
+            log.info("It is unclear whether a batch was bought (%s). Looking for it.", error.message)
         else:
             log.info("Bought batch %s with %d requests. It can take 24 hours.", batch.id, len(order.calls))
             await asyncio.to_thread(self.book.update, order, batch_id=batch.id)
