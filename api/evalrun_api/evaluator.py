@@ -172,6 +172,9 @@ class Evaluator(Section):
     """Fixed choices for all rows, as in classification. BinaryF1Score takes the second as positive."""
     answer_pattern: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
     """Regular expression whose last match (its first group, if any) is a reply's answer."""
+    grade_truncated: bool = False
+    """Grade a reply that was cut off within its answer as it stands, as where maxTokens is short on purpose.
+    By default it earns nothing."""
     use_semantic_judge: bool = False
     """Make semantic_judge the default metric of key2_qa."""
     rubric: Text | None = None

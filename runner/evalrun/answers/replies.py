@@ -1,11 +1,12 @@
-"""From what a model wrote to the part that is scored."""
+"""From what a model wrote to how the reply ended, and the part of it that may earn credit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from evalrun.answers import text
 from evalrun.core.reasoning import split_thinking
 from evalrun.core.requests import Generated
+from evalrun.core.tool_calls import CALL_MARKUP
 from evalrun.core.turn_markers import without_turn_markers
 
 Outcome = Literal["answered", "unparsed", "truncated", "filtered"]
@@ -18,31 +19,63 @@ class Reply:
     """As written, thinking tags included."""
     thinking: str
     answer: str
-    """Empty when there is none: a refusal, unfinished thinking, or no match of answerPattern."""
+    """What is graded. Empty where the reply can earn nothing, and where it only calls tools."""
     outcome: Outcome
+    said: str = ""
+    """What follows the thinking, even if it was cut off: for going on with a conversation."""
+    cut_after: int | None = None
+    """Its output tokens, if it was cut off within its answer: not in a thought, nor in a tool call."""
 
     @property
     def is_cut_off(self) -> bool:
         return self.outcome == "truncated"
 
+    @property
+    def is_stopped(self) -> bool:
+        """By something other than the model, so that it is neither wrong nor unparsed."""
+        return self.outcome in ("truncated", "filtered")
 
-def read(generated: Generated, thinking_open: bool = False, answer_pattern: str | None = None) -> Reply:
+    @property
+    def is_gradable(self) -> bool:
+        return self.outcome == "answered" or bool(self.answer)
+
+    def within(self, limit: int | None) -> "Reply":
+        """For a harness that defines a reply as at most `limit` tokens.
+
+        One that used them all has ended, so it has an answer, though it still counts as truncated.
+        """
+        has_ended = limit and self.cut_after is not None and self.cut_after >= limit
+        return replace(self, answer=self.said) if has_ended else self
+
+    def unread(self) -> "Reply":
+        """The same reply, once it turns out that nothing can be made of its answer."""
+        return replace(self, answer="", outcome="unparsed" if self.outcome == "answered" else self.outcome)
+
+
+def read(
+    generated: Generated,
+    thinking_open: bool = False,
+    answer_pattern: str | None = None,
+    grade_truncated: bool = False,
+) -> Reply:
     thought = split_thinking(generated.text, thinking_open)
+    thinking = "\n".join(filter(None, [generated.reasoning, thought.thinking]))
+    if generated.finish == "refusal":
+        return Reply(generated.text, thinking, "", "filtered")
     said = without_turn_markers(thought.answer)
-    answer = said if generated.finish != "refusal" and said.strip() else ""
-    if answer and answer_pattern:
-        answer = text.extract(answer, answer_pattern) or ""
+    said = said if said.strip() else ""
+    if generated.finish == "length" or thought.unfinished:
+        is_in_answer = said and not generated.tool_calls and not CALL_MARKUP.search(said)
+        answer = _answer(said, answer_pattern) if is_in_answer and grade_truncated else ""
+        cut_after = generated.output_tokens if is_in_answer else None
+        return Reply(generated.text, thinking, answer, "truncated", said, cut_after)
+    if generated.finish != "stop":
+        return Reply(generated.text, thinking, "", "unparsed", said)
+    answer = _answer(said, answer_pattern)
     return Reply(
-        text=generated.text,
-        thinking="\n".join(filter(None, [generated.reasoning, thought.thinking])),
-        answer=answer,
-        outcome=_outcome(generated, thought.unfinished, bool(answer or generated.tool_calls)),
+        generated.text, thinking, answer, "answered" if answer or generated.tool_calls else "unparsed", said
     )
 
 
-def _outcome(generated: Generated, is_still_thinking: bool, has_answer: bool) -> Outcome:
-    if generated.finish == "refusal":
-        return "filtered"
-    if generated.finish == "length" or is_still_thinking:
-        return "truncated"
-    return "answered" if has_answer else "unparsed"
+def _answer(said: str, pattern: str | None) -> str:
+    return text.extract(said, pattern) or "" if said and pattern else said

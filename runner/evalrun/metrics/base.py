@@ -1,7 +1,7 @@
 """A metric says how to ask, and turns a row's responses into statistics that an aggregate sums up."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from evalrun.statistics.aggregates import MEAN, Aggregate
@@ -23,10 +23,7 @@ class Case:
     row: Row
     evaluator: Evaluator
     answer: str
-    is_cut_off: bool = False
     verdict: Verdict | None = None
-    text: str = ""
-    """The reply that the answer was taken from."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +49,9 @@ class Grader:
         if self.name not in answered.grades:
             verdicts = answered.verdicts.get(self.name) or [None] * len(answered.replies)
             answered.grades[self.name] = [
-                self.grade(Case(answered.row, evaluator, reply.answer, reply.is_cut_off, verdict, reply.text))
+                self.grade(Case(answered.row, evaluator, reply.answer, verdict))
                 if reply.answer
-                else self.unanswered(answered.row.keys)
+                else replace(self.unanswered(answered.row.keys), unparsed=not reply.is_stopped)
                 for reply, verdict in zip(answered.replies, verdicts, strict=True)
             ]
         return answered.grades[self.name]

@@ -1,8 +1,7 @@
 """Metrics that compare a reply with gold answers. With several golds, the best match counts."""
 
 from evalrun.answers import math, stock, text
-from evalrun.answers.characters import standard
-from evalrun.answers.final import declared_answer, gold_answer
+from evalrun.answers.final import gold_answer
 from evalrun.metrics.base import Case, Grader, per_reply
 from evalrun.tasks.protocol import Grade
 
@@ -15,13 +14,6 @@ def golds(case: Case) -> list[str]:
 
 
 def _math(case: Case) -> Grade:
-    # The last number of a reply that was cut off is a step on the way, and right only by luck.
-    if (
-        case.is_cut_off
-        and not case.evaluator.answer_pattern
-        and declared_answer(standard(case.answer)) is None
-    ):
-        return Grade(0.0, unparsed=True)
     match = math.judge_math(case.answer, golds(case))
     return Grade(float(match.correct), match.answer, unparsed=match.answer is None)
 

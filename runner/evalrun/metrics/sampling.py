@@ -28,7 +28,8 @@ def pass_at(k: int, base: Metric) -> Metric:
     def score(answered: AnsweredRow, evaluator: Evaluator) -> Grade:
         assert base.grader
         grades = base.grader.grades(answered, evaluator)
-        chance = chance_of_a_pass(len(grades), sum(grade.score == 1 for grade in grades), k)
+        passes = sum(bool(r.answer) and g.score == 1 for r, g in zip(answered.replies, grades, strict=True))
+        chance = chance_of_a_pass(len(grades), passes, k)
         return dataclasses.replace(mean_of(grades), score=chance, statistics=None)
 
     def check_row(row: Row, evaluator: Evaluator) -> None:
@@ -43,14 +44,15 @@ def pass_at(k: int, base: Metric) -> Metric:
 
 
 def majority(base: Metric) -> Metric:
-    """The base metric of the most frequent answer, the first seen on a tie. Unparsed samples do not vote."""
+    """The base metric of the most frequent answer, the first seen on a tie. Only answers vote."""
 
     def score(answered: AnsweredRow, evaluator: Evaluator) -> Grade:
         assert base.grader
         assert base.grader.same
         grades = base.grader.grades(answered, evaluator)
         camps: list[list[Grade]] = []
-        for grade in (grade for grade in grades if not grade.unparsed):
+        given = zip(answered.replies, grades, strict=True)
+        for grade in (grade for reply, grade in given if reply.answer and not grade.unparsed):
             camp = next((camp for camp in camps if base.grader.same(camp[0].pred, grade.pred)), None)
             if camp is None:
                 camps.append(camp := [])

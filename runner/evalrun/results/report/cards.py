@@ -9,7 +9,7 @@ from evalrun.datasets import MissingColumn, as_list, as_text, lookup
 from evalrun_api.provenance import EvaluatorProvenance
 
 MISSES = ("wrong", "invalid")
-_NO_ANSWER = {"truncated", "unparsed"}
+_NO_ANSWER = {"truncated", "filtered", "unparsed"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Card:
 
 
 def marks(outcome: str, flags: Sequence[str]) -> list[str]:
-    """A reply that was cut off or could not be read loses its point, but is no wrong answer."""
+    """A reply that was cut off, filtered or could not be read loses its point, but is no wrong answer."""
     return list(flags) if outcome == "wrong" and _NO_ANSWER & set(flags) else [outcome, *flags]
 
 

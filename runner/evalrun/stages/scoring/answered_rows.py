@@ -41,7 +41,8 @@ def answered_row(row: Row, evaluator: Evaluator, response: Callable[[str], Respo
         calls = [each.tool_calls for each in generated]
         answered.tool_calls = calls if any(calls) else []
         answered.replies = [
-            replies.read(each, row.thinking_open, evaluator.answer_pattern) for each in generated
+            replies.read(each, row.thinking_open, evaluator.answer_pattern, evaluator.grade_truncated)
+            for each in generated
         ]
     except InvalidRow as cause:
         row.refuse(cause)

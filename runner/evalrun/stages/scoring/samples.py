@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from evalrun.core.errors import InvalidRow
 from evalrun.results.columns import added_names
+from evalrun.stages.scoring import credit
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Task
 
 TOOL_CALL, ONLY_TOOL_CALL = "tool_call", "only_tool_call"
@@ -41,12 +42,15 @@ class RowScorer:
         row = answered.row
         grades: Sequence[Grade] = []
         try:
-            grades = [] if row.error else self._task.grade(answered)
+            grades = [] if row.error else credit.withheld(answered, self._metrics, self._task.grade(answered))
         except InvalidRow as cause:
             row.refuse(cause)
         truncated = sum(reply.is_cut_off for reply in answered.replies)
         flags = ["truncated"] if truncated else []
-        flags += ["unparsed"] if any(grade.unparsed for grade in grades) else []
+        flags += ["filtered"] if any(reply.outcome == "filtered" for reply in answered.replies) else []
+        if any(grade.unparsed for grade in grades):
+            is_stopped = answered.replies and all(reply.is_stopped for reply in answered.replies)
+            flags += [] if is_stopped else ["unparsed"]
         flags += sorted({note for grade in grades for note in grade.notes})
         flags += sorted({episode.ending for episode in answered.episodes} - {"answered"})
         if answered.tool_calls and not self._task.reads_tool_calls:

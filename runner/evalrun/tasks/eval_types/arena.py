@@ -61,9 +61,12 @@ def _entry(cells: Cells) -> Keys:
     entry = cells.columns[arena_runs.COLUMN]
     if entry["error"]:
         raise InvalidRow(entry["error"], f"the run of {entry['model']} has no response to this question")
+    # An earlier release kept the answer of a reply that was cut off.
+    is_void = entry["truncated"] and not cells.evaluator.grade_truncated
     return {
         "model": entry["model"],
-        "response": as_text(entry["response"]).strip(),
+        "response": "" if is_void else as_text(entry["response"]).strip(),
+        "filtered": entry["filtered"],
         "truncated": entry["truncated"],
     }
 

@@ -10,7 +10,7 @@ from evalrun_api.arena import Entrant
 from evalrun_api.evaluator import Evaluator
 
 COLUMN = "eval_entry"
-"""Added to the question's own columns: model, response, truncated and error."""
+"""Added to the question's own columns: model, response, truncated, filtered and error."""
 
 
 def records(storage: Storage, evaluator: Evaluator) -> Iterator[DatasetRecord] | None:
@@ -34,6 +34,7 @@ def _collected(storage: Storage, entrant: Entrant, label: str) -> Iterator[Datas
             "model": entrant.model,
             "response": added["pred"],
             "truncated": "truncated" in added["flags"],
+            "filtered": "filtered" in added["flags"],
             "error": added["error"],
         }
         yield DatasetRecord(f"{uris.shown(found.samples)} line {number}", sample | {COLUMN: entry})
