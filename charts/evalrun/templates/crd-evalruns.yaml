@@ -1059,6 +1059,10 @@ spec:
                       minLength: 1
                       type: string
                       description: Regular expression whose last match (its first group, if any) is a reply's answer.
+                    gradeTruncated:
+                      default: false
+                      description: "Grade a reply that was cut off within its answer as it stands, as where maxTokens is short on purpose.\nBy default it earns nothing."
+                      type: boolean
                     useSemanticJudge:
                       default: false
                       description: Make semantic_judge the default metric of key2_qa.
