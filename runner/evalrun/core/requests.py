@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from evalrun_api.model import OPTIONAL_SAMPLING
 
@@ -65,6 +65,16 @@ class GenerationRequest:
     tool_parser: str = ""
     body: Message | None = None
     """Further fields for an endpoint's chat request, such as tool_choice. There, max_tokens 0 is no limit."""
+    draw: str = field(default="", kw_only=True)
+    """Tells apart the sampled replies of rows that have one prompt. Empty for the first of those rows."""
+
+    @property
+    def may_sample(self) -> bool:
+        return self.temperature > 0
+
+    def with_draw(self, draw: str) -> Self:
+        """Greedy replies to one prompt are the same, so they stay one request."""
+        return replace(self, draw=self.draw + draw) if draw and self.may_sample else self
 
     @property
     def optional_sampling(self) -> dict[str, Any]:
@@ -77,7 +87,8 @@ class GenerationRequest:
 
     def stream_seed(self) -> int:
         """A seed of this request's own, so that a sample depends on neither its batch nor its shard."""
-        identity = json.dumps([self.prompt, self.seed, self.sample, *self.images], sort_keys=True)
+        parts = [self.prompt, self.seed, self.sample, *self.images, *filter(None, [self.draw])]
+        identity = json.dumps(parts, sort_keys=True)
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) >> 1
 
 
@@ -108,6 +119,11 @@ class TurnsRequest(GenerationRequest):
     """JSON: what the driver needs to know of this conversation."""
     setting: str = ""
     """A hash of the chat template and the like, since turns are rendered only as they come."""
+
+    @property
+    def may_sample(self) -> bool:
+        """Each turn has its own temperature, and takes over the conversation's `draw`."""
+        return True
 
 
 @dataclass(frozen=True, slots=True)

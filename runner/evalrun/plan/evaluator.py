@@ -10,6 +10,7 @@ from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
 from evalrun.core.warnings import collected, warn
 from evalrun.engines.stopping import opens_thinking
+from evalrun.plan.draws import Draws
 from evalrun.plan.format import EvaluatorPlan, row_line, rows_file
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.plan.spool import RequestSpool
@@ -26,7 +27,7 @@ class EvaluatorPlanner:
     def __init__(self, task: Task, requests: RequestSpool) -> None:
         self._task, self._requests = task, requests
         self._first_request: Request | None = None
-        self._invalid = InvalidRows()
+        self._invalid, self._draws = InvalidRows(), Draws()
         self._groups: set[str | None] = set()
         self._data_hash = hashlib.sha256()
 
@@ -71,7 +72,7 @@ class EvaluatorPlanner:
             raise InvalidInput(f"groupBy {self._task.evaluator.group_by} has more than {MOST_GROUPS} values.")
 
     def _add_requests(self, row: Row) -> None:
-        for name, requests in self._task.requests(row).items():
+        for name, requests in self._draws.own(row.id, self._task.requests(row)).items():
             row.requests[name] = [key_of(request) for request in requests]
             for key, request in zip(row.requests[name], requests, strict=True):
                 self._requests.add(key, request)
