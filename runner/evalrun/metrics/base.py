@@ -95,6 +95,8 @@ class Metric:
     is_classification: bool = False
     joint: Callable[[Evaluator], Joint] | None = None
     """For a metric that is no sum over rows. It is its evaluator's only one."""
+    bounds: tuple[float, float] | None = None
+    """The least and the most that a row can score, where the metric states it."""
 
 
 def per_reply(grader: Grader, eval_types: tuple[str, ...], name: str | None = None, **options: Any) -> Metric:

@@ -89,6 +89,6 @@ def _without_guesses(message: Message) -> str:
     """What a model writes after its code is a guess at the output, which it must not meet again as a fact."""
     if message["role"] != "assistant":
         return str(message["content"])
-    said = replies.read(Generated(message["content"])).answer
+    said = replies.read(Generated(message["content"])).said
     action = actions.in_text(said)
     return action.said if isinstance(action, actions.RunCode) else said if action else "..."
