@@ -65,6 +65,8 @@ class GenerationRequest:
     tool_parser: str = ""
     body: Message | None = None
     """Further fields for an endpoint's chat request, such as tool_choice. There, max_tokens 0 is no limit."""
+    headers: dict[str, str] | None = field(default=None, kw_only=True)
+    """Further HTTP headers for an endpoint."""
     draw: str = field(default="", kw_only=True)
     """Tells apart the sampled replies of rows that have one prompt. Empty for the first of those rows."""
 
