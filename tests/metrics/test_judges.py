@@ -118,6 +118,7 @@ def test_model_and_judge_each_get_their_own_key_and_no_file_holds_one(bench, mon
         ScriptedEndpoint(lambda r: verdict(True)) as judge,
     ):
         evaluator = bench.evaluator("key2_qa", [{"question": "q", "target": "gold"}], useSemanticJudge=True)
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         run = bench.run(evaluator, model=served(model), judge=served(judge))
     assert run.values == {"semantic_judge": 1}
     assert [s.requests[0].headers["Authorization"] for s in (model, judge)] == [

@@ -73,7 +73,14 @@ def test_the_example_reaches_both_and_running_it_again_logs_nothing(bench, mlflo
         (k, v) for k, v in row.items() if isinstance(v, int | float)
     }
     assert (offline.run.project, offline.axes["eval/sums/majority"]) == ("sums", "eval/step")
+    assert offline.axes[r"eval/sums/majority\.low"] == "eval/step"
     assert (offline.folder / "files" / row["eval/report.path"]).read_bytes() == report
+
+
+def test_a_suites_overall_score_is_a_point_too(bench):
+    (bench.folder / "house.yaml").write_text(json.dumps([evaluator(bench, 3)]))
+    summary = Summary.model_validate(bench.run({"suite": "./house.yaml"}).summary)
+    assert content.points(summary)["eval/house/overall"] == 0.75
 
 
 def test_checkpoints_that_end_together_make_one_curve(bench, mlflow):

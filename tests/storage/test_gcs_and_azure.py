@@ -1,12 +1,13 @@
 import base64
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 from evalrun.core.errors import InvalidInput, RunFailed
 from evalrun.models import sources
-from evalrun.storage import Storage
+from evalrun.storage import Storage, blobs
 from tests.support import emulators, models
 
 
@@ -75,3 +76,41 @@ def test_azures_credentials_are_named_and_never_shown(az, azurite, monkeypatch):
             Storage().find(f"{az}/x")
         assert "AZURE_STORAGE_CONNECTION_STRING" in str(refusal.value)
         assert key not in str(refusal.value)
+
+
+def failing_to_renew(root, storage, failures):
+    """The store's real client, whose token cannot be renewed as often as `failures` has items."""
+    if root.startswith("gs://"):
+        from google.auth.credentials import AnonymousCredentials
+        from google.auth.exceptions import RefreshError
+        from google.cloud.storage import Client
+
+        class Expiring(AnonymousCredentials):
+            def before_request(self, *_):
+                if failures:
+                    raise RefreshError(failures.pop())
+
+        client = Client(project="test", credentials=Expiring())
+    else:
+        from azure.core.exceptions import ClientAuthenticationError
+        from azure.storage.blob import BlobServiceClient
+
+        def renew(request):
+            if failures:
+                raise ClientAuthenticationError(failures.pop())
+
+        connection = os.environ["AZURE_STORAGE_CONNECTION_STRING"]
+        client = BlobServiceClient.from_connection_string(connection, raw_request_hook=renew, retry_total=0)
+    storage.blobs(root)._client = client
+
+
+def test_a_token_that_has_worked_and_cannot_be_renewed_is_waited_for(root, monkeypatch):
+    monkeypatch.setattr(blobs, "_PAUSE_SECONDS", 0)
+    failing_to_renew(root, storage := Storage(), failures := ["no token"] * 5)
+    with pytest.raises(InvalidInput, match=r"credentials|refused access"):
+        storage.write(f"{root}/a", b"first")
+    failures.clear()
+    storage.write(f"{root}/a", b"first")
+    failures += ["no token"] * 5
+    storage.write(f"{root}/a", b"second")
+    assert (storage.read(f"{root}/a"), failures) == (b"second", [])

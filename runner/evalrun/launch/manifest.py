@@ -8,9 +8,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
+from evalrun.core import yaml_files
 from evalrun.core.errors import InvalidInput
 from evalrun.storage import uris
 from evalrun_api import inspect_task, suite
@@ -66,25 +65,15 @@ def model(fields: dict[str, Any], base: Path) -> Model:
 def document(path: Path) -> dict[str, Any]:
     """The file may hold other resources too, such as the run's Secrets."""
     try:
-        documents = [d for d in YAML(typ="safe", pure=True).load_all(path.read_bytes()) if d is not None]
+        documents = yaml_files.documents(path.read_bytes(), str(path))
     except OSError as error:
         raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from error
-    except (YAMLError, RecursionError, ValueError) as error:
-        raise InvalidInput(yaml_problem(str(path), error)) from error
     runs = [d for d in documents if isinstance(d, dict) and str(d.get("kind")) in _KINDS]
     if len(runs) != 1:
         wanted = "exactly one document with `kind: EvalRun` or `kind: EvalFleet`"
         raise InvalidInput(f"{path} must hold {wanted}; it has {len(runs)}.")
     runs[0].pop("status", None)
     return runs[0]
-
-
-def yaml_problem(path: str, error: Exception) -> str:
-    # The library's own text quotes the line, which may be part of a Secret.
-    mark = getattr(error, "problem_mark", None)
-    place = f"{path} line {mark.line + 1}" if mark else path
-    problem = str(getattr(error, "problem", None) or type(error).__name__).partition(" with value")[0]
-    return f"{place} is not valid YAML: {problem}."
 
 
 def validated(origin: str, fields: dict[str, Any]) -> EvalRun | EvalFleet:

@@ -1,6 +1,5 @@
 """One execution of a run: its spec, its storage, and where its files lie."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +7,8 @@ from typing import Literal, Protocol
 
 from evalrun.engines.base import Engine, EngineConfig
 from evalrun.models.pinning import PinnedModel
+from evalrun.plan import api_keys
+from evalrun.plan.api_keys import secret
 from evalrun.storage import Storage, uris
 from evalrun_api import reports
 from evalrun_api.model import Model
@@ -67,9 +68,6 @@ class Execution:
         return Storage(self.spec.storage, token) if token else self.storage
 
     def api_key(self, role: Role) -> str | None:
-        return (secret(reports.JUDGE_API_KEY) if role == "judge" else None) or secret(reports.MODEL_API_KEY)
-
-
-def secret(variable: str) -> str | None:
-    # A Secret made from a file usually ends in a newline.
-    return os.environ.get(variable, "").strip() or None
+        if role == "judge":
+            return api_keys.of_judge(self.model(role), self.spec.model)
+        return api_keys.of_model(self.model(role), self.spec.judge)

@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from evalrun.core.errors import EvalrunError
-from evalrun.plan.execution import Execution, secret
+from evalrun.plan.api_keys import secret
+from evalrun.plan.execution import Execution
 from evalrun.results import formatting
 from evalrun.stages import failures
 from evalrun_api.notice import Notice

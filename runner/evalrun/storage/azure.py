@@ -1,5 +1,6 @@
 """Storage on Azure Blob Storage. A URI is az://CONTAINER/NAME, and the environment names the account."""
 
+import io
 import logging
 import os
 from collections.abc import Iterator
@@ -12,13 +13,11 @@ from azure.core import exceptions
 from azure.identity import DefaultAzureCredential
 from azure.storage.blob import BlobClient, BlobServiceClient
 
-from evalrun.core import watchdog
 from evalrun.core.errors import InvalidInput, Unavailable
 from evalrun.storage import uris
-from evalrun.storage.backend import FileInfo
-from evalrun.storage.blobs import Blobs, refusal, split
+from evalrun.storage.backend import FileInfo, NotFound
+from evalrun.storage.blobs import Blobs, refusal, split, unrenewed
 
-_SERVER = "Azure Blob Storage"
 _CONNECTION, _ACCOUNT = "AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_NAME"
 _CREDENTIALS = f"{_CONNECTION}, or {_ACCOUNT} with a workload identity"
 _RANGES_AT_ONCE = 8
@@ -27,6 +26,8 @@ logging.getLogger("azure").setLevel(logging.ERROR)  # it logs every request
 
 
 class Azure(Blobs):
+    _server = "Azure Blob Storage"
+
     @cached_property
     def _client(self) -> BlobServiceClient:
         if connection := os.environ.get(_CONNECTION, "").strip():
@@ -39,67 +40,73 @@ class Azure(Blobs):
         raise InvalidInput(f"An az:// URI needs an account. Set {_CREDENTIALS}.", "NoCredentials")
 
     def exists(self, uri: str) -> bool:
-        with _explained(uri):
-            return bool(split(uri)[1]) and not uri.endswith("/") and self._blob(uri).exists()
+        is_name = bool(split(uri)[1]) and not uri.endswith("/")
+        return is_name and self._call(uri, lambda: self._blob(uri).exists())
 
     def version(self, uri: str) -> str:
-        with _explained(uri):
-            return _version(self._blob(uri).get_blob_properties())
+        return _version(self._call(uri, lambda: self._blob(uri).get_blob_properties()))
 
     def walk(self, folder: str) -> Iterator[FileInfo]:
         name, prefix = split(uris.join(folder, ""))
-        with _explained(folder):
-            blobs = list(self._client.get_container_client(name).list_blobs(prefix, include=["metadata"]))
-        for blob in blobs:
+        container = self._client.get_container_client(name)
+        for blob in self._call(folder, lambda: list(container.list_blobs(prefix, include=["metadata"]))):
             # An account with a hierarchical namespace lists its folders as empty blobs.
             if not blob.name.endswith("/") and "hdi_isfolder" not in (blob.metadata or {}):
                 yield FileInfo(f"az://{name}/{blob.name}", _version(blob))
 
     def download(self, uri: str, path: Path) -> None:
-        with path.open("wb") as file, _explained(uri):
-            self._blob(uri).download_blob(max_concurrency=_RANGES_AT_ONCE, decompress=False).readinto(file)
+        def fetch() -> None:
+            with path.open("wb") as file:
+                self._blob(uri).download_blob(max_concurrency=_RANGES_AT_ONCE, decompress=False).readinto(
+                    file
+                )
+
+        self._call(uri, fetch)
 
     def read(self, uri: str, length: int | None = None) -> bytes:
-        with _explained(uri):
-            start = None if length is None else 0
-            return self._blob(uri).download_blob(start, length, decompress=False).readall()
+        start = None if length is None else 0
+        return self._call(
+            uri, lambda: self._blob(uri).download_blob(start, length, decompress=False).readall()
+        )
 
     def write(self, uri: str, content: bytes | Path) -> None:
-        with _explained(uri):
-            if isinstance(content, Path):
-                with content.open("rb") as file:
-                    self._blob(uri).upload_blob(file, overwrite=True)
-            else:
-                self._blob(uri).upload_blob(content, overwrite=True)
+        def upload() -> None:
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+                self._blob(uri).upload_blob(file, overwrite=True)
+
+        self._call(uri, upload)
 
     def write_once(self, uri: str, content: bytes) -> bytes:
-        with _explained(uri), suppress(exceptions.ResourceExistsError):
-            self._blob(uri).upload_blob(content, overwrite=False)
+        def upload() -> None:
+            with suppress(exceptions.ResourceExistsError):
+                self._blob(uri).upload_blob(content, overwrite=False)
+
+        self._call(uri, upload)
         return self.read(uri)
 
     def delete(self, uri: str) -> None:
-        with _explained(uri), suppress(exceptions.ResourceNotFoundError):
-            self._blob(uri).delete_blob()
+        with suppress(NotFound):
+            self._call(uri, lambda: self._blob(uri).delete_blob())
 
     def _blob(self, uri: str) -> BlobClient:
         return self._client.get_blob_client(*split(uri))
 
+    @contextmanager
+    def _explained(self, uri: str) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ClientAuthenticationError as error:
+            if self._has_answered:
+                raise unrenewed(self._server, _CREDENTIALS) from error
+            raise refusal(uri, self._server, 403, _CREDENTIALS) from error
+        except exceptions.HttpResponseError as error:
+            if getattr(error, "error_code", "") == "ContainerNotFound":
+                message = f"The container az://{split(uri)[0]} does not exist."
+                raise InvalidInput(message, "NoSuchBucket") from error
+            raise refusal(uri, self._server, error.status_code or 500, _CREDENTIALS) from error
+        except exceptions.AzureError as error:
+            raise Unavailable(f"Cannot reach {uri} on {self._server}: {type(error).__name__}.") from error
+
 
 def _version(blob: Any) -> str:
     return f"{blob.size}-{blob.etag}".replace('"', "")
-
-
-@contextmanager
-def _explained(uri: str) -> Iterator[None]:
-    try:
-        with watchdog.on(_SERVER):
-            yield
-    except exceptions.ClientAuthenticationError as error:
-        raise refusal(uri, _SERVER, 403, _CREDENTIALS) from error
-    except exceptions.HttpResponseError as error:
-        if getattr(error, "error_code", "") == "ContainerNotFound":
-            message = f"The container az://{split(uri)[0]} does not exist."
-            raise InvalidInput(message, "NoSuchBucket") from error
-        raise refusal(uri, _SERVER, error.status_code or 500, _CREDENTIALS) from error
-    except exceptions.AzureError as error:
-        raise Unavailable(f"Cannot reach {uri} on {_SERVER}: {type(error).__name__}.") from error

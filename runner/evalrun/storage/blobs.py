@@ -1,16 +1,32 @@
 """What the stores of objects in buckets share."""
 
+import logging
 import tempfile
+import time
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
+from evalrun.core import watchdog
 from evalrun.core.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.storage.backend import Backend, NotFound
 
+Answer = TypeVar("Answer")
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 180, 2
+
+log = logging.getLogger(__name__)
+
 
 class Blobs(Backend):
+    _server: str
+    _has_answered = False
+
+    @abstractmethod
+    def _explained(self, uri: str) -> AbstractContextManager[None]:
+        """Turns the client's errors into ours."""
+
     @abstractmethod
     def download(self, uri: str, path: Path) -> None: ...
 
@@ -24,6 +40,25 @@ class Blobs(Backend):
             path = Path(folder, "object" + "".join(Path(uri).suffixes[-2:]))
             self.download(uri, path)
             yield path
+
+    def _call(self, uri: str, request: Callable[[], Answer]) -> Answer:
+        """Sits out an outage. Only a person at a terminal is told at once of a server that never answered."""
+        deadline, is_told = time.monotonic() + _PATIENCE_SECONDS, watchdog.is_watched()
+        with watchdog.on(self._server):
+            while True:
+                try:
+                    with self._explained(uri):
+                        answer = request()
+                except Unavailable as error:
+                    if time.monotonic() > deadline or not (self._has_answered or watchdog.is_watched()):
+                        raise
+                    if not is_told:
+                        log.info("Waiting up to %d s for %s. %s", _PATIENCE_SECONDS, self._server, error)
+                    is_told = True
+                    time.sleep(_PAUSE_SECONDS)
+                else:
+                    self._has_answered = True
+                    return answer
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -43,3 +78,8 @@ def refusal(uri: str, server: str, status: int, credentials: str) -> EvalrunErro
     if 400 <= status < 500 and status not in (408, 429):
         return InvalidInput(f"{server} answered HTTP {status} for {uri}. Check the URI.", "StorageRefused")
     return Unavailable(f"{server} answered HTTP {status} for {uri}.")
+
+
+def unrenewed(server: str, credentials: str) -> Unavailable:
+    """A token lasts about an hour, and the service that renews it has outages of its own."""
+    return Unavailable(f"The token for {server} could not be renewed. If that lasts, check {credentials}.")

@@ -1,55 +1,55 @@
 """Storage on S3 or a compatible server."""
 
-import logging
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from evalrun.core import watchdog
-from evalrun.core.errors import InvalidInput, Unavailable
+from evalrun.core.errors import InvalidInput
 from evalrun.storage import uris
-from evalrun.storage.backend import FileInfo
+from evalrun.storage.backend import FileInfo, NotFound
 from evalrun.storage.blobs import Blobs, split
-from evalrun.storage.s3_errors import Changed, explained
+from evalrun.storage.s3_errors import Changed, NeedsChecksum, explained
 from evalrun_api import spec
 
-Answer = TypeVar("Answer")
-_PATIENCE_SECONDS, _PAUSE_SECONDS = 180, 2
-_PIECE_BYTES = 4 * 2**20
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
 
-log = logging.getLogger(__name__)
+_PIECE_BYTES = 4 * 2**20
+_DIRECTORY_BUCKET = "--x-s3"
 
 
 class S3(Blobs):
     def __init__(self, settings: spec.Storage) -> None:
-        self._has_answered = False
-        self._ca_file = None
+        self._settings, self._ca_file = settings, None
         if settings.ca_bundle:
             self._ca_file = tempfile.NamedTemporaryFile(suffix=".pem", buffering=0)  # noqa: SIM115
             self._ca_file.write(settings.ca_bundle.encode())
+        # Several compatible servers refuse the newer checksums. Chunks carry their own.
+        self._client = self._connected("when_required")
+        self._server = f"S3 at {uris.shown(self._client.meta.endpoint_url)}"
+
+    def _connected(self, checksums: Literal["when_required", "when_supported"]) -> "S3Client":
         config = Config(
             retries={"mode": "standard", "total_max_attempts": 5},
             connect_timeout=10,
             tcp_keepalive=True,
             max_pool_connections=32,
-            # Several compatible servers refuse the newer checksums. Chunks carry their own.
-            request_checksum_calculation="when_required",
+            request_checksum_calculation=checksums,
             response_checksum_validation="when_required",
         )
         try:
-            self._client = boto3.Session().client(
+            return boto3.Session().client(
                 "s3",
-                endpoint_url=settings.endpoint_url,
-                region_name=settings.region,
+                endpoint_url=self._settings.endpoint_url,
+                region_name=self._settings.region,
                 verify=self._ca_file.name if self._ca_file else None,
                 config=config,
             )
@@ -57,8 +57,12 @@ class S3(Blobs):
             raise InvalidInput(f"The S3 settings are wrong: {error}. Check spec.storage.") from error
 
     def exists(self, uri: str) -> bool:
-        # Unlike HEAD, a listing says why it fails. A key sorts before all that it is a prefix of.
         bucket, key = split(uri)
+        if bucket.endswith(_DIRECTORY_BUCKET):  # it lists only whole folders, and in no order
+            with suppress(NotFound):
+                return bool(key and not key.endswith("/") and self.version(uri))
+            return False
+        # Unlike HEAD, a listing says why it fails. A key sorts before all that it is a prefix of.
         listing = self._call(uri, lambda: self._client.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
         return not key.endswith("/") and any(found["Key"] == key for found in listing.get("Contents", []))
 
@@ -120,39 +124,31 @@ class S3(Blobs):
     def write(self, uri: str, content: bytes | Path) -> None:
         bucket, key = split(uri)
         if isinstance(content, Path):
-            self._call(uri, lambda: self._client.upload_file(str(content), bucket, key))
+            self._put(uri, lambda: self._client.upload_file(str(content), bucket, key))
         else:
-            self._call(uri, lambda: self._client.put_object(Bucket=bucket, Key=key, Body=content))
+            self._put(uri, lambda: self._client.put_object(Bucket=bucket, Key=key, Body=content))
 
     def write_once(self, uri: str, content: bytes) -> bytes:
         bucket, key = split(uri)
         with suppress(Changed):
-            put = partial(self._client.put_object, Bucket=bucket, Key=key, Body=content, IfNoneMatch="*")
-            self._call(uri, put)
+            self._put(
+                uri, lambda: self._client.put_object(Bucket=bucket, Key=key, Body=content, IfNoneMatch="*")
+            )
         return self.read(uri)
 
     def delete(self, uri: str) -> None:
         bucket, key = split(uri)
         self._call(uri, lambda: self._client.delete_object(Bucket=bucket, Key=key))
 
-    def _call(self, uri: str, request: Callable[[], Answer]) -> Answer:
-        """Sits out an outage. Only a person at a terminal is told at once of a server that never answered."""
-        deadline, is_told = time.monotonic() + _PATIENCE_SECONDS, watchdog.is_watched()
-        with watchdog.on(server := f"S3 at {uris.shown(self._client.meta.endpoint_url)}"):
-            while True:
-                try:
-                    with explained(uri):
-                        answer = request()
-                except Unavailable as error:
-                    if time.monotonic() > deadline or not (self._has_answered or watchdog.is_watched()):
-                        raise
-                    if not is_told:
-                        log.info("Waiting up to %d s for %s. %s", _PATIENCE_SECONDS, server, error)
-                    is_told = True
-                    time.sleep(_PAUSE_SECONDS)
-                else:
-                    self._has_answered = True
-                    return answer
+    def _put(self, uri: str, request: Callable[[], object]) -> None:
+        try:
+            self._call(uri, request)
+        except NeedsChecksum:
+            self._client = self._connected("when_supported")
+            self._call(uri, request)
+
+    def _explained(self, uri: str) -> AbstractContextManager[None]:
+        return explained(uri)
 
 
 def _version(size: int, etag: str) -> str:

@@ -36,6 +36,12 @@ class Changed(InvalidInput):
     default_reason = "ObjectChanged"
 
 
+class NeedsChecksum(InvalidInput):
+    """A bucket with Object Lock takes no upload without one."""
+
+    default_reason = "StorageRefused"
+
+
 @contextmanager
 def explained(uri: str) -> Iterator[None]:
     try:
@@ -75,6 +81,8 @@ def _refusal(uri: str, error: exceptions.ClientError) -> EvalrunError:
         return NotFound(f"There is no object {uri}.")
     if status == 412:
         return Changed(f"{uri} changed while it was read.")
+    if code == "MissingContentMD5" or (code == "InvalidRequest" and "Content-MD5" in said):
+        return NeedsChecksum(f"S3 refused to store {uri} ({said}). Check the bucket's Object Lock.")
     if code in _WRONG_REGION:
         region = reply.get("HTTPHeaders", {}).get("x-amz-bucket-region") or details.get("Region")
         fix = f"Set storage.region to {region or 'the region of the bucket'}, and check storage.endpointUrl."

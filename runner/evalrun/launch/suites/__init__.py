@@ -7,9 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
+from evalrun.core import yaml_files
 from evalrun.core.errors import InvalidInput
 from evalrun.launch import manifest
 from evalrun.plan.execution import Execution
@@ -128,11 +126,11 @@ def _text(storage: Storage, name: str) -> str:
 
 def _parsed(name: str, text: str) -> Fields:
     subject = f"The suite {uris.shown(name)}"
-    try:
-        document = YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, RecursionError, ValueError) as error:
-        raise InvalidInput(manifest.yaml_problem(subject, error), "InvalidSpec") from error
-    fields = {"evaluators": document} if isinstance(document, list) else document
+    documents = yaml_files.documents(text, subject, "InvalidSpec")
+    if len(documents) > 1:
+        raise InvalidInput(f"{subject} must be one YAML document; it has {len(documents)}.", "InvalidSpec")
+    document = documents[0] if documents else None
+    fields: Any = {"evaluators": document} if isinstance(document, list) else document
     listed = fields.get("evaluators") if isinstance(fields, dict) else None
     if not listed or not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
         problem = "must hold `evaluators:`, a list like a manifest's"

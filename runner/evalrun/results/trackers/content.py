@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evalrun.core.hashing import digest
 from evalrun.results import formatting
+from evalrun_api.suite import METRIC
 from evalrun_api.summary import Estimate, Summary
 from evalrun_api.trackers import Tracker
 
@@ -40,6 +41,8 @@ def points(summary: Summary) -> dict[str, float]:
         found |= _figures(start, result.metrics)
         found |= _figures(f"{start}/macro", result.macro or {})
         found |= _figures(f"{start}/ratings", result.ratings or {})
+    for name, suite in (summary.suites or {}).items():
+        found |= _figures(f"{head}/{_part(name)}", {METRIC: suite.overall})
     for name, verdict in _verdicts(summary).items():
         found[f"gates/{name}"] = verdict
     return found | ({"gates/blocked": float(summary.is_blocked)} if summary.gates else {})

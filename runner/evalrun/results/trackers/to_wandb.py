@@ -56,7 +56,8 @@ def send(delivery: Delivery, summary: Summary) -> bool:
         with wandb.init(dir=folder, settings=wandb.Settings(**_ONLY_RESULTS, **chosen)) as run:
             # W&B's own step only counts up, while checkpoints end in any order.
             for key in new:
-                run.define_metric(key, step_metric=STEP)
+                # In a definition, a bare dot names a part of a nested value.
+                run.define_metric(key.replace(".", r"\."), step_metric=STEP)
             report = delivery.report(summary)
             pages = (
                 {"eval/report": wandb.Html(report.decode(), inject=False, data_is_not_path=True)}
