@@ -14,6 +14,7 @@ _ACCESS_FIELDS: dict[str, Any] = {
         "api_key_secret_ref",
         "timeout_seconds",
         "max_retries",
+        "wait_seconds",
         "headers_from_env",
         "ca_bundle",
         "token_budget",
@@ -28,6 +29,7 @@ _WITHOUT_EFFECT_ON_RESULTS: dict[str, Any] = {
     "storage": {"secret_ref", "ca_bundle"},
     "output": {"mlflow", "wandb"},
     "max_cost": True,
+    "shared_cap": True,
     **dict.fromkeys(("shards", "resources", "pod", "stages", "suspend", "webhooks", "ignore_defaults"), True),
     **dict.fromkeys(("queue", "deadline_seconds", "stall_seconds", "keep_jobs_seconds", "nodes"), True),
 }

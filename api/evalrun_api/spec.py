@@ -9,6 +9,7 @@ from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import DNS_NAME, Gate
 from evalrun_api.model import Judge, Model
 from evalrun_api.notification import Webhook
+from evalrun_api.prices import SharedCap
 from evalrun_api.trackers import Mlflow, Wandb, in_fleet
 from evalrun_api.workload import NameRef, Pod, Queue, Resources, Stages
 
@@ -85,6 +86,8 @@ class EvalRunSpec(Section):
     max_cost: float | None = Field(default=None, gt=0)
     """The most that the execution may spend on endpoints, at their prices: all shards and the judge together.
     The run stops before a request could pass it, and keeps its work."""
+    shared_cap: SharedCap | None = None
+    """A further cap, which other runs share. A fleet sets it from its own maxCost."""
     shards: int = Field(default=1, ge=1, le=256)
     """Infer pods that share the requests."""
     nodes: int = Field(default=1, ge=1, le=32)

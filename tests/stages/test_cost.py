@@ -40,7 +40,7 @@ def test_the_estimate_asks_nothing_and_the_summary_has_the_models_cost_and_the_j
         assert (server.requests, (bench.folder / "out").exists()) == ([], False)
         assert before["requests"] == before["judge"]["requests"] == {"total": 6, "missing": 6}
         assert (before["maxOutputTokens"], before["judge"]["maxOutputTokens"]) == (6 * 20, 6 * 3 * 512)
-        model_most = (2 * before["maxPromptTokens"] + 10 * 120) / 1e6
+        model_most = (1.25 * 2 * before["maxPromptTokens"] + 10 * 120) / 1e6
         assert before["maxCost"] == pytest.approx(model_most + before["judge"]["maxCost"])
 
         summary = command("run", "-f", manifest(ROWS[:6]), "--json").summary

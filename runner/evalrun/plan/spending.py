@@ -29,7 +29,7 @@ def prices(spec: EvalRunSpec) -> dict[str, Prices]:
 
 
 def check(spec: EvalRunSpec) -> None:
-    if spec.max_cost is not None and (unpriced := endpoints(spec).keys() - prices(spec).keys()):
+    if (spec.max_cost or spec.shared_cap) and (unpriced := endpoints(spec).keys() - prices(spec).keys()):
         fields = " and ".join(f"spec.{role}.endpoint.prices" for role in sorted(unpriced))
         raise InvalidInput(f"spec.maxCost needs {fields}.", "InvalidSpec")
 
@@ -78,4 +78,8 @@ def cost(execution: Execution, stored: Mapping[str, TokenUse]) -> tuple[Cost | N
 
 def _account(execution: Execution, role: Role, shards: int = 1) -> Account:
     records = RecordFolder(execution.storage, execution.uri("spending"))
-    return Account(records, prices(execution.spec), role, execution.spec.max_cost, shards)
+    spec, shared = execution.spec, None
+    if cap := spec.shared_cap:
+        folder = uris.join(spec.output.uri, "spending", execution.run.metadata.namespace, cap.name)
+        shared = Account(RecordFolder(execution.storage, folder), {}, role, cap.max_cost)
+    return Account(records, prices(spec), role, spec.max_cost, shards, shared)

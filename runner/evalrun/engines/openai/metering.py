@@ -33,7 +33,7 @@ class Meter:
         self._saver: asyncio.Task[None] | None = None
 
     async def call(self, body: dict[str, Any], send: Callable[[], Awaitable[Any]]) -> Any:
-        bound, call = token_bounds.most(body, self._account.cap is not None), object()
+        bound, call = token_bounds.most(body, self._account.lowest_cap is not None), object()
         self._saver = self._saver or asyncio.create_task(self._save_regularly())
         async with self._claiming:
             while not await self._has_room(most := self._most(bound)):
@@ -67,7 +67,7 @@ class Meter:
         self._thread.shutdown()
 
     def _most(self, bound: Tokens) -> float:
-        return self._prices.of(bound.prompt + self._hidden_tokens, bound.output)
+        return self._prices.most(bound.prompt + self._hidden_tokens, bound.output)
 
     def _settle(self, call: object, bound: Tokens, charged: Tokens | None) -> None:
         most = self._in_flight.pop(call)
@@ -82,7 +82,7 @@ class Meter:
         return self._prices.of(*self._tokens) + self._unconfirmed + sum(self._in_flight.values())
 
     async def _has_room(self, most: float) -> bool:
-        cap = self._account.cap
+        cap = self._account.lowest_cap
         if cap is None or fits(self._committed() + most, self._ceiling):
             return True
         free, needed = (await self._funds()).free, self._committed() + most
@@ -128,6 +128,7 @@ class Meter:
             role=self._account.role,
             prompt_tokens=self._tokens.prompt,
             cached_tokens=self._tokens.cached,
+            written_tokens=self._tokens.written,
             output_tokens=self._tokens.output,
             unconfirmed=self._unconfirmed,
             ceiling=ceiling,

@@ -46,6 +46,7 @@ class _Choice(BaseModel):
 
 class _CacheUse(BaseModel):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
 
 class Usage(BaseModel):

@@ -10,7 +10,7 @@ from evalrun.engines.openai.replies import Usage
 
 # For what a server's chat template adds. The JSON around each message covers that message's markers.
 TEMPLATE_TOKENS = 128
-# gpt-4o-mini counts 48,169 for the largest image.
+# The most that any of OpenAI's models has counted for an image is 48,169.
 IMAGE_TOKENS = 50_000
 
 
@@ -18,9 +18,10 @@ class Tokens(NamedTuple):
     prompt: int = 0
     output: int = 0
     cached: int = 0
+    written: int = 0
 
     def plus(self, other: "Tokens") -> "Tokens":
-        return Tokens(self.prompt + other.prompt, self.output + other.output, self.cached + other.cached)
+        return Tokens(*map(sum, zip(self, other, strict=True)))
 
 
 def most(body: dict[str, Any], is_capped: bool) -> Tokens:
@@ -58,4 +59,7 @@ def charged(reply: Any) -> Tokens | None:
     if not usage.prompt_tokens or usage.prompt_tokens < 0:
         return None
     cached = usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else 0
-    return Tokens(usage.prompt_tokens, usage.output_tokens, min(max(cached or 0, 0), usage.prompt_tokens))
+    cached = min(max(cached or 0, 0), usage.prompt_tokens)
+    written = usage.prompt_tokens_details.cache_write_tokens if usage.prompt_tokens_details else 0
+    written = min(max(written or 0, 0), usage.prompt_tokens - cached)
+    return Tokens(usage.prompt_tokens, usage.output_tokens, cached, written)

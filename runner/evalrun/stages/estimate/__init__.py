@@ -81,7 +81,7 @@ def _priced(execution: Execution, found: dict[Role, Needs], has_images: bool) ->
                 "Only spec.maxCost bounds those."
             )
         elif endpoint and endpoint.prices:
-            cost = round(endpoint.prices.of(prompt, output, in_batch=endpoint.batch), spending.DIGITS)
+            cost = round(endpoint.prices.most(prompt, output, in_batch=endpoint.batch), spending.DIGITS)
         elif cost is None:
             notes.append(f"The cost is unknown without {role}.endpoint.prices.")
         found[role] = needs.model_copy(update={"max_cost": cost})

@@ -33,7 +33,7 @@ class Buyer:
     def __init__(self, calls: BatchApi, records: BatchRecords, account: Account | None) -> None:
         self.book = OrderBook(records.orders)
         self.most_lines = api.MOST_LINES
-        self.is_capped = account is not None and account.cap is not None
+        self.is_capped = account is not None and account.lowest_cap is not None
         self._api, self._execution_id, self._account = calls, records.execution_id, account
 
     async def buy(self, lines: Mapping[str, Line]) -> Order | None:
@@ -76,9 +76,12 @@ class Buyer:
             entry = self._entry(
                 prompt_tokens=results.tokens.prompt,
                 cached_tokens=results.tokens.cached,
+                written_tokens=results.tokens.written,
                 output_tokens=results.tokens.output,
-                unconfirmed=order.most_cost if results.uncounted else 0,
             )
+            if results.uncounted:
+                rest = max(0, order.most_cost - self._account.cost(entry))
+                entry = entry.model_copy(update={"unconfirmed": rest})
             await asyncio.to_thread(self._account.write, _name(order), entry)
 
     async def _affordable(self, lines: Mapping[str, Line]) -> list[str]:
@@ -118,7 +121,8 @@ class Buyer:
         await asyncio.to_thread(self.book.update, order, batch_id="")
 
     def _most(self, line: Line) -> float:
-        return self._account.prices[self._account.role].of(*line.bound, True) if self._account else 0
+        prices = self._account.prices[self._account.role] if self._account else None
+        return prices.most(line.bound.prompt, line.bound.output, in_batch=True) if prices else 0
 
     def _entry(self, **fields: float) -> Entry:
         return Entry.model_validate(
