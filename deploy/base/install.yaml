@@ -170,6 +170,11 @@ spec:
                             minimum: 0
                             type: number
                             description: "For a million tokens of prompts that the provider's cache served. Default: as prompt."
+                          cacheWrite:
+                            maximum: 1000000000000.0
+                            minimum: 0
+                            type: number
+                            description: 'For a million tokens of prompts that the provider wrote to its cache. Default: 1.25 times prompt.'
                           batchFactor:
                             default: 0.5
                             description: The share of these prices that requests in a batch cost.
@@ -427,6 +432,11 @@ spec:
                             minimum: 0
                             type: number
                             description: "For a million tokens of prompts that the provider's cache served. Default: as prompt."
+                          cacheWrite:
+                            maximum: 1000000000000.0
+                            minimum: 0
+                            type: number
+                            description: 'For a million tokens of prompts that the provider wrote to its cache. Default: 1.25 times prompt.'
                           batchFactor:
                             default: 0.5
                             description: The share of these prices that requests in a batch cost.
@@ -1516,6 +1526,23 @@ spec:
                 type: number
                 description: "The most that the execution may spend on endpoints, at their prices: all shards and the judge together.\nThe run stops before a request could pass it, and keeps its work."
                 minimum: 0
+              sharedCap:
+                description: A further cap, which other runs share. A fleet sets it from its own maxCost.
+                properties:
+                  name:
+                    description: All that was ever spent under this name counts.
+                    maxLength: 300
+                    pattern: ^[a-z0-9][a-z0-9.-]*$
+                    type: string
+                  maxCost:
+                    description: The most that they may spend on endpoints.
+                    exclusiveMinimum: true
+                    type: number
+                    minimum: 0
+                required:
+                - name
+                - maxCost
+                type: object
               shards:
                 default: 1
                 description: Infer pods that share the requests.
@@ -2643,6 +2670,11 @@ spec:
                                 minimum: 0
                                 type: number
                                 description: "For a million tokens of prompts that the provider's cache served. Default: as prompt."
+                              cacheWrite:
+                                maximum: 1000000000000.0
+                                minimum: 0
+                                type: number
+                                description: 'For a million tokens of prompts that the provider wrote to its cache. Default: 1.25 times prompt.'
                               batchFactor:
                                 default: 0.5
                                 description: The share of these prices that requests in a batch cost.
@@ -2898,6 +2930,11 @@ spec:
                                 minimum: 0
                                 type: number
                                 description: "For a million tokens of prompts that the provider's cache served. Default: as prompt."
+                              cacheWrite:
+                                maximum: 1000000000000.0
+                                minimum: 0
+                                type: number
+                                description: 'For a million tokens of prompts that the provider wrote to its cache. Default: 1.25 times prompt.'
                               batchFactor:
                                 default: 0.5
                                 description: The share of these prices that requests in a batch cost.
@@ -3990,6 +4027,23 @@ spec:
                     type: number
                     description: "The most that the execution may spend on endpoints, at their prices: all shards and the judge together.\nThe run stops before a request could pass it, and keeps its work."
                     minimum: 0
+                  sharedCap:
+                    description: A further cap, which other runs share. A fleet sets it from its own maxCost.
+                    properties:
+                      name:
+                        description: All that was ever spent under this name counts.
+                        maxLength: 300
+                        pattern: ^[a-z0-9][a-z0-9.-]*$
+                        type: string
+                      maxCost:
+                        description: The most that they may spend on endpoints.
+                        exclusiveMinimum: true
+                        type: number
+                        minimum: 0
+                    required:
+                    - name
+                    - maxCost
+                    type: object
                   shards:
                     default: 1
                     description: Infer pods that share the requests.
@@ -4581,6 +4635,11 @@ spec:
                               minimum: 0
                               type: number
                               description: "For a million tokens of prompts that the provider's cache served. Default: as prompt."
+                            cacheWrite:
+                              maximum: 1000000000000.0
+                              minimum: 0
+                              type: number
+                              description: 'For a million tokens of prompts that the provider wrote to its cache. Default: 1.25 times prompt.'
                             batchFactor:
                               default: 0.5
                               description: The share of these prices that requests in a batch cost.
