@@ -65,6 +65,11 @@ def of_source(text: str) -> str:
         return digest(text)
 
 
+def is_installed(file: str) -> bool:
+    """Whether a module's file is Python's own or a package's, and so not one that the user edits."""
+    return file.startswith(_INSTALLED) or "-packages" + os.sep in file or file in ("built-in", "frozen")
+
+
 class _Walk:
     def __init__(self, packages: Collection[str], ignoring: tuple[type, ...]) -> None:
         self._packages, self._ignoring = packages, (*ignoring, type(os.environ))
@@ -175,10 +180,7 @@ class _Walk:
         return self._is_own(module.__name__, file) if file else module.__name__ == "__main__"
 
     def _is_own(self, module: str, file: str) -> bool:
-        is_installed = (
-            file.startswith(_INSTALLED) or "-packages" + os.sep in file or file in ("built-in", "frozen")
-        )
-        return not is_installed or module.partition(".")[0] in self._packages
+        return not is_installed(file) or module.partition(".")[0] in self._packages
 
 
 def _public(members: Mapping[str, Any]) -> dict[str, Any]:

@@ -67,6 +67,8 @@ class GenerationRequest:
     """Further fields for an endpoint's chat request, such as tool_choice. There, max_tokens 0 is no limit."""
     headers: dict[str, str] | None = field(default=None, kw_only=True)
     """Further HTTP headers for an endpoint."""
+    spare_thinking_tokens: int = field(default=0, kw_only=True)
+    """The budget that an endpoint's chat model gets if it turns out to think. It is in no key."""
     draw: str = field(default="", kw_only=True)
     """Tells apart the sampled replies of rows that have one prompt. Empty for the first of those rows."""
 
