@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from evalrun import engines
 from evalrun.core.errors import RunFailed
-from evalrun.launch import stage_process, suites
+from evalrun.launch import joint_caps, stage_process, suites
 from evalrun.launch.stage_process import RunStage
 from evalrun.plan import origins
 from evalrun.plan.execution import Execution, InMemory, Reporter
@@ -39,7 +39,7 @@ def run(
 ) -> Summary:
     """`watch` is called as each stage begins, and gives the receiver of its reports."""
     report = watch("prepare")
-    execution, uid = resumed_or_new(for_this_machine(manifest), in_memory)
+    execution, uid = resumed_or_new(for_this_machine(manifest), in_memory, to_run=True)
     execution = origins.settle(execution)
     with contextlib.nullcontext(run_stage) if run_stage else stage_process.ahead_of_prepare(execution) as run:
         planned = _prepare(execution, uid)
@@ -109,15 +109,21 @@ def _has_gpu() -> bool:
     return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")
 
 
-def resumed_or_new(manifest: EvalRun, in_memory: InMemory | None = None) -> tuple[Execution, str]:
+def resumed_or_new(
+    manifest: EvalRun, in_memory: InMemory | None = None, to_run: bool = False
+) -> tuple[Execution, str]:
     """A file has no UID, so one is made up, and kept for as long as its execution is unfinished."""
     uid = uuid.uuid4().hex
     new = Execution(manifest, execution_id(uid, manifest.spec), in_memory=in_memory)
     if in_memory:  # an equal spec does not make it the same model
         return new, uid
+    earlier_uid = ""
     with contextlib.suppress(NotFound, ValueError, KeyError):
         started = json.loads(new.storage.read(uris.join(new.run_folder, _STARTED_FILE)))
-        earlier = Execution(manifest, execution_id(started["uid"], manifest.spec))
+        earlier_uid = started["uid"]
+        earlier = Execution(manifest, execution_id(earlier_uid, manifest.spec))
         if earlier.id == started["executionId"] and not new.storage.exists(earlier.uri(SUMMARY_FILE)):
-            return earlier, started["uid"]
-    return new, uid
+            return earlier, earlier_uid
+    if to_run:
+        uid = joint_caps.agreed_uid(new, uid, earlier_uid)
+    return Execution(manifest, execution_id(uid, manifest.spec)), uid
