@@ -59,13 +59,16 @@ def test_real_questions_are_solved_by_running_code_on_the_real_tables(bench, dat
     assert mean_fare["format"] in server.requests[0].text + server.requests[1].text
 
 
-def test_episodes_are_stored_and_keyed_by_the_tables_content(bench, play):
+def test_the_models_turns_are_reused_and_its_code_runs_again(bench, play):
     with ScriptedEndpoint(analyst({"<a>": TOTAL})) as server:
         first, again = play(server, [question("a")]), play(server, [question("a")])
         (bench.folder / "t.csv").write_text("x\n7\n")
         changed = play(server, [question("a")])
 
-    assert [run.summary["requests"]["computed"] for run in (first, again, changed)] == [1, 0, 1]
+    # Only the last of three turns sees the table's sum.
+    counts = [run.summary["requests"] for run in (first, again, changed)]
+    assert [(each["computed"], each["reused"]) for each in counts] == [(3, 0), (0, 3), (1, 2)]
+    assert len(server.requests) == 4
     assert (again.samples, changed.column("generated_ans")) == (first.samples, ["@total[7]"])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from evalrun.answers import replies
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import Episode, Failure, Generated, Message, Outcome, TurnsRequest
-from evalrun.core.turns import Ending, Turn
+from evalrun.core.turns import Conversation, Ending, Turn
 from evalrun.engines.stopping import opens_thinking
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import conversation
@@ -24,6 +24,7 @@ class _Dialogue:
     generation: Generation
     prompt: Prompt
     changes: set[str] = field(default_factory=set)
+    outcomes: set[replies.Outcome] = field(default_factory=set)
 
 
 class Dialogues:
@@ -36,7 +37,8 @@ class Dialogues:
         self._running: dict[str, _Dialogue] = {}
         self._news: list[Turn | Ending] = []
 
-    def start(self, key: str, request: TurnsRequest) -> None:
+    def start(self, key: str, request: Conversation) -> None:
+        assert isinstance(request, TurnsRequest)
         assert isinstance(request.prompt, list)
         script = json.loads(request.script)
         generation, prompt = Generation(**script["generation"]), Prompt(**script["prompt"])
@@ -53,7 +55,8 @@ class Dialogues:
             replies.read(outcome, isinstance(asked, str) and opens_thinking(asked)),
         )
         # As chat templates do, later turns see the answer without the thinking.
-        said = outcome.text if outcome.finish == "refusal" else reply.answer
+        said = outcome.text if outcome.finish == "refusal" else reply.said
+        dialogue.outcomes.add(reply.outcome)
         if dialogue.later:
             dialogue.changes |= {EARLIER_REPLY_CUT} if reply.is_cut_off else set()
             # Some servers refuse an empty turn.
@@ -62,7 +65,9 @@ class Dialogues:
                 conversation.turn("user", dialogue.later.pop(0)),
             ]
             return self._ask(key)
-        finish = "length" if reply.is_cut_off else outcome.finish
+        # A judge grades all its replies together, so the worst ending is the whole dialogue's.
+        finish = "length" if "truncated" in dialogue.outcomes else outcome.finish
+        finish = "refusal" if "filtered" in dialogue.outcomes else finish
         trajectory = [*dialogue.messages, conversation.turn("assistant", said)]
         episode = Episode(said, finish, reply.thinking, ending="answered", trajectory=trajectory)
         return self._end(key, replace(episode, changes=tuple(dialogue.changes)))

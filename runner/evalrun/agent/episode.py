@@ -54,6 +54,8 @@ def next_turn(request: EpisodeRequest, model: PinnedModel, messages: list[Messag
         request.templated,
         tools if model.sends_messages else (),
         request.thinking_tokens,
+        request.decoding,
+        draw=request.draw,
         **request.optional_sampling,
     )
 
@@ -78,7 +80,7 @@ class _Episode:
             reply = self._record(asked, outcome)
             if outcome.finish == "refusal":
                 return self._ended("refused", "refusal")
-            match self._action(reply.answer, outcome):
+            match self._action(reply.said, outcome):
                 case Answer(text):
                     return self._ended("answered", outcome.finish, text)
                 case RunCode() if self._steps >= self._request.max_steps:
@@ -138,7 +140,7 @@ class _Episode:
         self._misses += 1
         if self._misses <= RETRIES:
             # Some servers refuse an empty turn.
-            self._messages.append(turn("assistant", reply.answer or "..."))
+            self._messages.append(turn("assistant", reply.said or "..."))
             reminder = instructions.REMINDERS[self._request.protocol]
             self._tell(
                 turn("user", f"{instructions.CUT_OFF} {reminder}" if reply.is_cut_off else reminder), {}

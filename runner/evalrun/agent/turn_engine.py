@@ -1,60 +1,86 @@
-"""An engine that answers conversations too, by wrapping any other. Their turns share its batches."""
+"""An engine that holds conversations too. A stored turn is replayed, and the others join the batches."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from evalrun.agent.turn_store import TurnStore
 from evalrun.cache.encoding import key_of
-from evalrun.cache.responses import tokens_of
 from evalrun.core.requests import Episode, Failure, Outcome, Request, TurnsRequest
-from evalrun.core.turns import Driver, Ending, Turn
+from evalrun.core.turns import Conversation, Driver, Ending, Held, Turn, UsedTurn
 from evalrun.engines.base import Engine
 
 _WAIT_SECONDS = 0.05
-# A turn has a key of its own in the inner engine, since the plan may hold the same request.
+_REPLAYED_AT_ONCE = 64
+# A turn has a key of its own in the model's engine, since the plan may hold the same request.
 _OF_A_TURN = "turn-"
 
 
 @dataclass(slots=True)
-class _Conversation:
-    driver: Driver
+class _Running:
+    draw: str
     prompt_tokens: int = 0
     output_tokens: int = 0
     changes: set[str] = field(default_factory=set)
+    turns: list[UsedTurn] = field(default_factory=list)
+    failure: Failure | None = None
+    """It stands whatever the driver makes of it."""
 
 
 class TurnEngine:
+    """It starts without a model, so that none is loaded while stored turns are all that is asked for."""
+
     def __init__(
-        self, inner: Engine, driver_of: Callable[[str], Driver], store_of: Callable[[str], TurnStore]
+        self, driver_of: Callable[[Conversation], Driver], store_of: Callable[[str], TurnStore]
     ) -> None:
-        """`driver_of` is called once for each `TurnsRequest.driver`, and `store_of` once for each topic."""
-        self.computed_tokens, self.version = inner.computed_tokens, inner.version
-        self._inner, self._driver_of, self._store_of = inner, driver_of, store_of
+        """`driver_of` is called once for each driver's name, and `store_of` once for each topic."""
+        self.computed_tokens, self.version = 0, ""
+        self.turns_before_failing: dict[str, list[UsedTurn]] = {}
+        """By the key of each conversation that failed."""
+        self._model: Engine | None = None
+        self._driver_of, self._store_of = driver_of, store_of
         self._drivers: dict[str, Driver] = {}
         self._stores: dict[str, TurnStore] = {}
-        self._running: dict[str, _Conversation] = {}
+        self._running: dict[str, _Running] = {}
         self._asked: dict[str, list[tuple[Driver, Turn]]] = {}
+        self._unsent: list[tuple[str, Request]] = []
         self._in_flight = 0
         self._exits = ExitStack()
-        self._exits.callback(inner.close)
+
+    @property
+    def waits_for_model(self) -> bool:
+        return bool(self._unsent)
+
+    def attach(self, model: Engine) -> None:
+        """The caller closes it."""
+        self._model, self.version = model, model.version
+        unsent, self._unsent = self._unsent, []
+        self._pass_on(unsent)
+
+    def has_turns_for(self, request: Conversation) -> bool:
+        """False where none of its driver's turns is stored."""
+        topic = self._driver(request).topic
+        return not self._stores[topic].is_empty
 
     def room(self) -> int:
         """A conversation between two turns keeps its place."""
-        return max(0, self._inner.room() - max(0, len(self._running) - len(self._asked)))
+        room = self._model.room() if self._model else _REPLAYED_AT_ONCE
+        return max(0, room - max(0, len(self._running) - len(self._asked)))
 
     def submit(self, requests: Sequence[tuple[str, Request]]) -> None:
-        self._pass_on([each for each in requests if not isinstance(each[1], TurnsRequest)])
+        self._pass_on([each for each in requests if not isinstance(each[1], Conversation)])
         for key, request in requests:
-            if isinstance(request, TurnsRequest):
-                self._running[key] = _Conversation(driver := self._driver(request.driver))
-                driver.start(key, request)
+            if isinstance(request, Conversation):
+                self._running[key] = _Running(request.draw)
+                self._driver(request).start(key, request)
 
     def step(self) -> list[tuple[str, Outcome]]:
         finished = self._hear_drivers() if self._running else []
-        outcomes = self._inner.step() if self._in_flight and not finished else []
+        if not self._model or not self._in_flight or finished:
+            return finished
+        outcomes = self._model.step()
         self._in_flight -= len(outcomes)
-        self.computed_tokens, self.version = self._inner.computed_tokens, self._inner.version
+        self.computed_tokens, self.version = self._model.computed_tokens, self._model.version
         for key, outcome in outcomes:
             if key in self._asked:
                 self._keep(key.removeprefix(_OF_A_TURN), self._asked.pop(key), outcome)
@@ -65,9 +91,10 @@ class TurnEngine:
     def close(self) -> None:
         self._exits.close()
 
-    def _driver(self, name: str) -> Driver:
+    def _driver(self, request: Conversation) -> Driver:
+        name = request.driver if isinstance(request, TurnsRequest) else ""
         if name not in self._drivers:
-            self._drivers[name] = driver = self._driver_of(name)
+            self._drivers[name] = driver = self._driver_of(request)
             self._exits.callback(driver.close)
             if driver.topic not in self._stores:
                 self._stores[driver.topic] = self._store_of(driver.topic)
@@ -75,8 +102,10 @@ class TurnEngine:
         return self._drivers[name]
 
     def _pass_on(self, requests: Sequence[tuple[str, Request]]) -> None:
-        if requests:
-            self._inner.submit(requests)
+        if not self._model:
+            self._unsent += requests
+        elif requests:
+            self._model.submit(requests)
             self._in_flight += len(requests)
 
     def _hear_drivers(self) -> list[tuple[str, Outcome]]:
@@ -87,13 +116,15 @@ class TurnEngine:
             for news in driver.news(seconds):
                 if isinstance(news, Ending):
                     finished.append((news.conversation, self._ended(news)))
-                elif stored := self._stores[driver.topic].get(key := key_of(news.request)):
-                    self._answer(driver, news, key, stored)
+                    continue
+                turn = replace(news, request=news.request.with_draw(self._running[news.conversation].draw))
+                if stored := self._stores[driver.topic].get(key := key_of(turn.request)):
+                    self._answer(driver, turn, key, stored)
                 elif _OF_A_TURN + key in self._asked:
-                    self._asked[_OF_A_TURN + key].append((driver, news))
+                    self._asked[_OF_A_TURN + key].append((driver, turn))
                 else:
-                    self._asked[_OF_A_TURN + key] = [(driver, news)]
-                    new.append((_OF_A_TURN + key, news.request))
+                    self._asked[_OF_A_TURN + key] = [(driver, turn)]
+                    new.append((_OF_A_TURN + key, turn.request))
         self._pass_on(new)
         return finished
 
@@ -105,24 +136,28 @@ class TurnEngine:
             self._answer(driver, turn, key, outcome)
 
     def _answer(self, driver: Driver, turn: Turn, key: str, outcome: Outcome) -> None:
-        conversation = self._running.get(turn.conversation)
-        if conversation is None:  # it ended without waiting for this reply
+        running, store = self._running.get(turn.conversation), self._stores[driver.topic]
+        if running is None:  # it ended without waiting for this reply
             return
         if not isinstance(outcome, Failure):
-            conversation.changes.update(outcome.changes)
-            if self._stores[driver.topic].bill(key):
-                prompt, output = tokens_of(outcome)
-                conversation.prompt_tokens += prompt
-                conversation.output_tokens += output
+            running.changes.update(outcome.changes)
+            running.turns.append(used := store.use(key))
+            if store.bill(key):
+                running.prompt_tokens += used.prompt_tokens
+                running.output_tokens += used.output_tokens
+        elif outcome.code != "prompt_too_long":  # a full window is an ending that drivers know
+            running.failure = running.failure or outcome
         driver.answer(turn, outcome)
 
-    def _ended(self, ending: Ending) -> Episode | Failure:
-        conversation, outcome = self._running.pop(ending.conversation), ending.outcome
+    def _ended(self, ending: Ending) -> Held | Failure:
+        running = self._running.pop(ending.conversation)
+        outcome = running.failure or ending.outcome
         if isinstance(outcome, Failure):
+            self.turns_before_failing[ending.conversation] = running.turns
             return outcome
         return replace(
-            outcome,
-            prompt_tokens=conversation.prompt_tokens,
-            output_tokens=conversation.output_tokens,
-            changes=tuple(sorted({*outcome.changes, *conversation.changes})),
+            Held(**{each.name: getattr(outcome, each.name) for each in fields(Episode)}, turns=running.turns),
+            prompt_tokens=running.prompt_tokens,
+            output_tokens=running.output_tokens,
+            changes=tuple(sorted({*outcome.changes, *running.changes})),
         )

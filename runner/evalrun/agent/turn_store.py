@@ -1,37 +1,49 @@
-"""The single turns of conversations, stored as they finish, so that a conversation resumes where it was.
+"""The single turns of conversations, stored as they finish, so that a conversation can be replayed.
 
 A turn's key is known only once the turns before it are answered, and the model's own folder is too large
 to search for each. So each topic has a folder of its own, which is read once.
 """
 
 from evalrun.cache import chunks
-from evalrun.cache.responses import ResponseCache, ResponseSpool, folder_of
+from evalrun.cache.responses import ResponseCache, ResponseSpool, folder_of, tokens_of
 from evalrun.cache.writer import ChunkWriter
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Response
+from evalrun.core.turns import UsedTurn
 from evalrun.storage import NotFound, Storage, uris
 
 
+def folder_name(model_key: str, topic: str) -> str:
+    return digest([model_key, "turns", topic])
+
+
 class TurnStore:
-    def __init__(self, storage: Storage, output_uri: str, model_key: str, topic: str, plan_id: str) -> None:
-        name = digest([model_key, "turns", topic])
+    def __init__(self, storage: Storage, output_uri: str, name: str, plan_id: str) -> None:
         cache = ResponseCache(storage, output_uri, name)
-        self._spool, self._execution = ResponseSpool(), plan_id.partition("-")[0]
-        self._stored = cache.find(_keys(storage, uris.join(folder_of(output_uri), name)), self._spool)
+        self._spool, self._plan_id = ResponseSpool(), plan_id
+        stored = cache.find(_keys(storage, uris.join(folder_of(output_uri), name)), self._spool)
+        self._known = {key: UsedTurn(key, *each.source, *each.tokens) for key, each in stored.items()}
         self._writer = ChunkWriter(cache, plan_id).__enter__()
+        execution = plan_id.partition("-")[0]
+        self._unbilled = {key for key, each in self._known.items() if each.origin.startswith(execution)}
         self._added: dict[str, Response] = {}
-        self._unbilled = {
-            key for key, each in self._stored.items() if each.source.origin.startswith(self._execution)
-        }
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._known
 
     def get(self, key: str) -> Response | None:
-        return self._spool[key] if key in self._stored else self._added.get(key)
+        return self._added.get(key) or (self._spool[key] if key in self._known else None)
 
     def add(self, key: str, response: Response, engine_version: str) -> None:
         self._added[key] = response
+        self._known[key] = UsedTurn(key, self._plan_id, engine_version, *tokens_of(response))
         self._unbilled.add(key)
         self._writer.engine_version = engine_version
         self._writer.add(key, response)
+
+    def use(self, key: str) -> UsedTurn:
+        return self._known[key]
 
     def bill(self, key: str) -> bool:
         """True once for a turn that this execution computed, and never for an earlier execution's."""

@@ -16,6 +16,7 @@ from evalrun.core.requests import (
     RollingRequest,
     TurnsRequest,
 )
+from evalrun.core.turns import Held
 
 _KINDS: dict[str, type[Request | Response]] = {
     "likelihoodRequest": LikelihoodRequest,
@@ -25,6 +26,7 @@ _KINDS: dict[str, type[Request | Response]] = {
     "generated": Generated,
     "episodeRequest": EpisodeRequest,
     "episode": Episode,
+    "held": Held,
     "turnsRequest": TurnsRequest,
 }
 _TUPLES = ("stop", "tool_calls", "changes", "images")
@@ -49,4 +51,6 @@ def decode(encoded: dict[str, Any]) -> Any:
 
 
 def key_of(request: Request) -> str:
-    return digest(encode(request))
+    fields = encode(request)
+    fields.pop("spare_thinking_tokens", None)  # whether it is used depends on the model alone
+    return digest(fields)

@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import IO, NamedTuple, cast
 
 from evalrun.cache import chunks, encoding, index
-from evalrun.core.requests import Generated, Response
+from evalrun.core.requests import Episode, Generated, Response
+from evalrun.core.turns import Held, UsedTurn
 from evalrun.core.warnings import warn
 from evalrun.storage import NotFound, Storage, uris
 
@@ -60,6 +61,8 @@ class Stored(NamedTuple):
     source: chunks.Producer
     tokens: tuple[int, int]
     changes: tuple[str, ...]
+    turns: list[UsedTurn] | None = None
+    """Of a conversation."""
 
 
 def tokens_of(response: Response) -> tuple[int, int]:
@@ -91,7 +94,12 @@ class ResponseCache:
                 for key, line in lines:
                     if key in keys and key not in found:
                         response = encoding.decode(json.loads(line))
-                        found[key] = Stored(source, tokens_of(response), tuple(response.changes))
+                        if type(response) is Episode:  # earlier releases kept tools' results for all plans
+                            continue
+                        turns = (
+                            [UsedTurn(*each) for each in response.turns] if type(response) is Held else None
+                        )
+                        found[key] = Stored(source, tokens_of(response), tuple(response.changes), turns)
                         if spool:
                             spool.add(key, response, line)
         return found

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from evalrun.cache import chunks, index
 from evalrun.cache.responses import ResponseCache, folder_of
 from evalrun.core.errors import InvalidInput
+from evalrun.plan import conversations
 from evalrun.plan import format as plans
 from evalrun.plan.format import Plan
 from evalrun.results.reading import SUMMARY_FILE
@@ -30,7 +31,8 @@ def find(storage: Storage, output_uri: str, before_milliseconds: float) -> Garba
         model, _, file = uris.below(folder_of(output_uri), entry.uri).partition("/")
         if name := chunks.Name.parse(file):
             by_model[model].append(name)
-    unfinished = _unfinished(storage, output_uri)
+    files = {entry.uri for entry in storage.walk(uris.join(output_uri, "runs"))}
+    unfinished = _unfinished(storage, files)
     found, needed = Garbage(unfinished=list(unfinished)), set()
     for folder, plan in unfinished.items():
         if plan.model:
@@ -42,6 +44,14 @@ def find(storage: Storage, output_uri: str, before_milliseconds: float) -> Garba
             )
         if plan.judge:  # what it will ask depends on responses that may not exist yet
             needed.update(by_model.get(plan.judge.key, ()))
+        # A turn's key is known only once the turns before it are answered, so its whole folder stays.
+        for note in storage.walk(notes := uris.join(folder, "plans", plan.id, conversations.NEEDS)):
+            needed.update(by_model.get(uris.below(notes, note.uri), ()))
+    in_use = tuple(uris.join(folder, "plans", plan.id) + "/" for folder, plan in unfinished.items())
+    for file in sorted(files):  # the conversations of plans that are over
+        name = chunks.Name.parse(file.rpartition("/")[2])
+        if name and name.milliseconds < before_milliseconds and not file.startswith(in_use):
+            found.chunks.append(file)
     for model, names in by_model.items():
         old = [name for name in names if name.milliseconds < before_milliseconds]
         going = [name for name in old if name not in needed]
@@ -51,9 +61,8 @@ def find(storage: Storage, output_uri: str, before_milliseconds: float) -> Garba
     return found
 
 
-def _unfinished(storage: Storage, output_uri: str) -> dict[str, Plan]:
+def _unfinished(storage: Storage, files: set[str]) -> dict[str, Plan]:
     """Earlier executions of a run count too, since undoing an edit takes the run back to one."""
-    files = {entry.uri for entry in storage.walk(uris.join(output_uri, "runs"))}
     planned = [uris.parent(uri) for uri in sorted(files) if uri.endswith(f"/{plans.PLAN_FILE}")]
     return {each: _plan(storage, each) for each in planned if uris.join(each, SUMMARY_FILE) not in files}
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import IO
 
-from evalrun.core.requests import Request
+from evalrun.core.requests import Request, TurnsRequest
 from evalrun.plan import sharding
 
 _MOST_HELD_CHARACTERS = 2**23
@@ -25,6 +25,7 @@ class RequestSpool:
 
     def __init__(self, most_held: int = _MOST_HELD_CHARACTERS) -> None:
         self.keys: set[str] = set()
+        self.has_turns = False
         self._most_held, self._held_characters = most_held, 0
         self._held: list[_Entry] = []
         self._stretches: list[tuple[int, int]] = []
@@ -36,6 +37,7 @@ class RequestSpool:
         if key in self.keys:
             return
         self.keys.add(key)
+        self.has_turns |= isinstance(request, TurnsRequest)
         order = sharding.order(request)
         self._held.append((order, key, request))
         self._held_characters += _CHARACTERS_OF_AN_EMPTY_REQUEST + len(order.text) + len(order.continuation)

@@ -6,23 +6,25 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, islice
 from types import TracebackType
 from typing import Self
 
 from evalrun.agent import code_runner
-from evalrun.agent.engine import AgentEngine, episodes_at_once
 from evalrun.agent.prompter import table_file
+from evalrun.agent.turn_engine import TurnEngine
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
 from evalrun.core import warnings, watchdog
 from evalrun.core.errors import EvalrunError, RunFailed, Unavailable
 from evalrun.core.requests import Failure, Outcome, Request
+from evalrun.core.turns import Conversation, Held
 from evalrun.engines.base import Engine, EngineConfig, stream
 from evalrun.plan import images, spending
+from evalrun.plan.conversations import store
 from evalrun.plan.execution import Execution, Reporter, Role
 from evalrun.plan.format import Plan, cache_of, file_uri
-from evalrun.stages import starting
-from evalrun.stages.conversations import answering_turns
+from evalrun.stages import conversations, starting
 from evalrun.stages.engine_host import EngineHost
 from evalrun.stages.scoring import ledger
 from evalrun.stages.usage import Usage
@@ -47,7 +49,7 @@ class Computation:
     ) -> None:
         self._execution, self._plan, self._role, self._shards = execution, plan, role, shards
         self._writer = ChunkWriter(cache_of(execution, plan.pinned(role)), plan.id)
-        self._exits = ExitStack()
+        self._exits, self._model_exits = ExitStack(), ExitStack()
         self.failures: dict[str, tuple[str, str]] = {}
         endpoint = execution.model(role).endpoint
         self._budget = endpoint.token_budget / shards if endpoint and endpoint.token_budget else None
@@ -55,7 +57,7 @@ class Computation:
         self._host = host or EngineHost()
         self._may_stream = host is None  # a host that swaps weights reads them from a folder
         self._usage = Usage(report, execution.all_gpus(role), self._host.unbilled_since)
-        self._busy_seconds = 0.0
+        self._busy_seconds, self._is_loaded = 0.0, False
 
     def __enter__(self) -> Self:
         self._warnings = self._exits.enter_context(warnings.collected())
@@ -63,13 +65,16 @@ class Computation:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        with self._exits:
-            self._writer.__exit__(kind, error, trace)
+        self._exits.push(self._writer)
+        self._exits.__exit__(kind, error, trace)
 
     def outcomes(self, requests: Iterable[tuple[str, Request]]) -> Iterator[tuple[str, Outcome]]:
         unsent = iter(requests)
         if self._has_budget():
-            steps = stream(self._engine, self._while_in_budget(unsent))
+            engine, first = self._engine, list(islice(unsent, 1))
+            if not all(isinstance(each, Conversation) and engine.has_turns_for(each) for _, each in first):
+                self._load()
+            steps = stream(engine, chain(first, self._while_in_budget(unsent)))
             while (finished := self._next_finished(steps)) is not None:
                 self._writer.engine_version = self._engine.version
                 for key, outcome in finished:
@@ -90,7 +95,7 @@ class Computation:
             yield request
 
     def _next_finished(self, steps: Iterator[list[tuple[str, Outcome]]]) -> list[tuple[str, Outcome]] | None:
-        started_at, endpoint = time.monotonic(), self._execution.model(self._role).endpoint
+        endpoint = self._execution.model(self._role).endpoint
         finished: list[tuple[str, Outcome]] | None = []
         # A request to an endpoint has a time limit of its own.
         limit = math.inf if endpoint else self._execution.spec.stall_seconds
@@ -98,9 +103,12 @@ class Computation:
             f"replies from {uris.shown(endpoint.url)}" if endpoint else f"the {self._role}'s replies"
         ):
             while finished == []:
+                if self._engine.waits_for_model:
+                    self._load()
+                started_at = time.monotonic()
                 with watchdog.on(None, limit):
                     finished = next(steps, None)
-        self._busy_seconds += time.monotonic() - started_at
+                self._busy_seconds += time.monotonic() - started_at
         return finished
 
     def _keep(self, key: str, outcome: Outcome) -> None:
@@ -109,39 +117,41 @@ class Computation:
         else:
             self._spent += sum(tokens_of(outcome))
             self._usage.add_tokens(*tokens_of(outcome))
-            self._writer.add(key, outcome)
+            (self._conversations if isinstance(outcome, Held) else self._writer).add(key, outcome)
 
     @cached_property
-    def _engine(self) -> Engine:
+    def _conversations(self) -> ChunkWriter:
+        cache = store(self._execution, self._plan, self._role)
+        return self._exits.enter_context(ChunkWriter(cache, self._plan.id))
+
+    @cached_property
+    def _engine(self) -> TurnEngine:
         self._exits.enter_context(self._usage)
-        try:
-            engine = self._start()
-        except Unavailable:  # a write might only wait for the storage again
-            raise
-        except BaseException:
-            with suppress(EvalrunError):  # the first error is the one to report
-                self._write_attempt(None)
-            raise
-        self._usage.begin("computing")
+        engine = conversations.engine(self._execution, self._plan, self._role, self._code_runner())
+        self._exits.push(self._model_exits)
         self._exits.callback(engine.close)
-        self._exits.callback(self._write_attempt, engine)
+        self._exits.push(lambda _, error, __: self._end_attempt(engine, error))
+        self._usage.begin("computing")
         return engine
 
+    def _load(self) -> None:
+        if not self._is_loaded:
+            model = self._model_exits.enter_context(closing(self._start()))
+            self._is_loaded = True
+            self._usage.begin("computing")
+            self._engine.attach(model)
+
     def _start(self) -> Engine:
-        pinned, tools = self._plan.pinned(self._role), self._code_runner()
         self._usage.begin("weights")
         with watchdog.on(f"the {self._role}'s files to download"):
-            config = self._host.files(pinned, self._config)
+            config = self._host.files(self._plan.pinned(self._role), self._config)
         config = spending.attached(config, self._execution, self._plan, self._role, self._shards)
         self._usage.begin("starting")
         limit = math.inf if config.model.endpoint else _STEPS_TO_START * self._execution.spec.stall_seconds
         with watchdog.on(f"the {self._role} to load", limit):
-            engine = self._host.engine(
+            return self._host.engine(
                 config, lambda: starting.engine(self._execution, self._plan, self._role, config)
             )
-        if tools:
-            engine = AgentEngine(engine, pinned, tools, episodes_at_once(self._execution.model(self._role)))
-        return answering_turns(engine, self._execution, self._plan, self._role)
 
     def _code_runner(self) -> code_runner.CodeRunner | None:
         """Opened first, so that its libraries load while the model does."""
@@ -163,11 +173,19 @@ class Computation:
         )
         return replace(config, longest=self._plan.longest_request, longest_scored=self._plan.longest_scored)
 
-    def _write_attempt(self, engine: Engine | None) -> None:
+    def _end_attempt(self, engine: TurnEngine, error: BaseException | None) -> None:
+        if self._is_loaded or not error:
+            self._write_attempt(engine)
+        elif not isinstance(error, Unavailable):  # a write might only wait for the storage again
+            with suppress(EvalrunError):  # the first error is the one to report
+                self._write_attempt(engine)
+
+    def _write_attempt(self, engine: TurnEngine) -> None:
         seconds, self._host.unbilled_since = self._usage.seconds(), time.monotonic()
         attempt = ledger.Attempt(
             failures=self.failures,
-            computed_tokens=engine.computed_tokens if engine else 0,
+            computed_tokens=engine.computed_tokens,
+            turns=engine.turns_before_failing,
             download_seconds=seconds["weights"],
             load_seconds=seconds["weights"] + seconds["starting"],
             busy_seconds=self._busy_seconds,

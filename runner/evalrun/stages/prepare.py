@@ -12,7 +12,7 @@ from evalrun.agent import code_runner
 from evalrun.cache import encoding
 from evalrun.core import gc_tuning, warnings, watchdog
 from evalrun.core.errors import InvalidInput
-from evalrun.core.requests import GenerationRequest
+from evalrun.core.requests import GenerationRequest, TurnsRequest
 from evalrun.engines.base import EngineConfig
 from evalrun.plan import conversion, early_stop, kept_drafts, sharding, sharing
 from evalrun.plan import format as plans
@@ -21,6 +21,7 @@ from evalrun.plan.execution import Execution, Reporter, Role
 from evalrun.plan.format import Plan
 from evalrun.plan.sizing import lengths
 from evalrun.plan.sizing.sizer import Sizer
+from evalrun.stages import conversations
 from evalrun.stages.scoring.answered_rows import model_ledger
 from evalrun.stages.scoring.judging import Judging
 from evalrun_api.reports import ModelSize, Planned
@@ -34,8 +35,7 @@ def run(execution: Execution, report: Reporter) -> None:
 
 def still_needed(execution: Execution) -> Planned:
     plan = plans.load(execution)
-    counts = model_ledger(execution, plan).counts()
-    return _needs(execution, plan, counts.total, counts.failed)
+    return _needs(execution, plan, *model_ledger(execution, plan).planned())
 
 
 @gc_tuning.seldom()
@@ -79,7 +79,20 @@ def _with_longest_request(execution: Execution, drafted: Draft) -> Plan:
 
 def _missing_requests(execution: Execution, drafted: Draft) -> Set[str]:
     model, keys = drafted.plan.model, drafted.requests.keys
-    return keys - plans.cache_of(execution, model).find(keys).keys() if model else set()
+    if not model:
+        return set()
+    missing = keys - plans.cache_of(execution, model).find(keys).keys()
+    if not drafted.requests.has_turns:
+        return missing
+    # Data analysis is replayed in infer, where its libraries and its memory are.
+    led = ((key, each) for _, key, each in drafted.requests if isinstance(each, TurnsRequest))
+    return missing - conversations.replay(execution, drafted.plan, "model", led)
+
+
+def _needs_judge(execution: Execution, plan: Plan) -> bool:
+    judging = Judging(execution, plan, model_ledger(execution, plan))
+    pending = judging.pending()
+    return bool(pending - conversations.replay(execution, plan, "judge", judging.conversations(pending)))
 
 
 def _write_requests(execution: Execution, drafted: Draft, missing: Set[str], path: Path) -> None:
@@ -121,9 +134,7 @@ def _check_likelihoods(execution: Execution, drafted: Draft) -> None:
 
 
 def _needs(execution: Execution, plan: Plan, requests: int, missing: int, is_local: bool = False) -> Planned:
-    needs_judge = plan.judge and (
-        missing or Judging(execution, plan, model_ledger(execution, plan)).pending()
-    )
+    needs_judge = plan.judge and (missing or _needs_judge(execution, plan))
     return Planned(
         requests=requests,
         missing=missing,

@@ -5,7 +5,7 @@ again. So prepare, judge and score all find the same state in the store, and a r
 """
 
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 from evalrun.answers import replies
@@ -19,7 +19,7 @@ from evalrun.plan.format import Plan
 from evalrun.stages.scoring.answered_rows import gather
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks import verdicts
-from evalrun.tasks.prompts import conversation, dialogue
+from evalrun.tasks.prompts import conversation
 from evalrun.tasks.verdicts import Inquiry, Verdict
 from evalrun_api.model import Generation
 
@@ -32,6 +32,7 @@ class _Attempts:
     """In the order in which they are tried."""
     thinking_open: bool
     parse: Callable[[str], Any]
+    is_conversation: bool
 
 
 class Judging:
@@ -60,6 +61,10 @@ class Judging:
                     yield key, self._request(inquiry, attempt)
             if not unsent:
                 return
+
+    def conversations(self, keys: Set[str]) -> Iterator[tuple[str, TurnsRequest]]:
+        if wanted := {key for key in keys if self._by_key[key].is_conversation}:
+            yield from cast("Iterator[tuple[str, TurnsRequest]]", self.requests(wanted))
 
     def note(self, key: str, response: Response) -> None:
         attempts = self._by_key[key]
@@ -98,14 +103,14 @@ class Judging:
 
     def _attempts(self, inquiry: Inquiry) -> _Attempts:
         requests = [self._request(inquiry, attempt) for attempt in range(verdicts.ATTEMPTS)]
-        return _Attempts(tuple(map(key_of, requests)), _opens_thinking(requests[0]), inquiry.parse)
+        keys, first = tuple(map(key_of, requests)), requests[0]
+        return _Attempts(keys, _opens_thinking(first), inquiry.parse, isinstance(first, TurnsRequest))
 
     def _request(self, inquiry: Inquiry, attempt: int) -> GenerationRequest:
         judge = self._execution.spec.judge
         assert judge
         if isinstance(inquiry.prompt, TurnsRequest):
-            settings = judge.generation and judge.generation.model_dump(exclude_defaults=True)
-            return replace(inquiry.prompt, setting=dialogue.setting_of(self._plan.pinned("judge"), settings))
+            return inquiry.prompt
         return conversation.generation_request(
             self._plan.pinned("judge"),
             [conversation.turn("user", inquiry.prompt(judge.instructions, attempt))],
@@ -121,5 +126,5 @@ def _read(response: Response, thinking_open: bool, parse: Callable[[str], Any]) 
     if isinstance(response, Episode):
         return Verdict(parse(response.result), response.text)
     reply = replies.read(cast(Generated, response), thinking_open)
-    value = parse(reply.answer)
-    return None if value is None else Verdict(value, "\n".join(filter(None, [reply.thinking, reply.answer])))
+    value = parse(reply.said)
+    return None if value is None else Verdict(value, "\n".join(filter(None, [reply.thinking, reply.said])))

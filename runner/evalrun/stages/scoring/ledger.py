@@ -3,14 +3,16 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Sequence, Set
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import Any, Literal
 
 from pydantic import Field
 
 from evalrun.cache.responses import ResponseSpool, Stored
 from evalrun.core.errors import InvalidRow, RunFailed
 from evalrun.core.requests import Response
+from evalrun.core.turns import UsedTurn
+from evalrun.plan import conversations
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan, cache_of, file_uri
 from evalrun_api.base import Record
@@ -33,6 +35,8 @@ class Attempt(Record):
     download_seconds: float = 0
     """A part of load_seconds."""
     warnings: list[str] = Field(default=[])
+    turns: dict[str, list[Any]] = Field(default={})
+    """By the key of a conversation that failed, each UsedTurn before that."""
 
 
 def write_attempt(execution: Execution, plan: Plan, role: Role, attempt: Attempt) -> None:
@@ -48,7 +52,9 @@ class Ledger:
         self._execution, self._plan, self._role = execution, plan, role
         self._spool = ResponseSpool()
         spool = None if only_counts else self._spool
-        self.stored = cache_of(execution, plan.pinned(role)).find(keys, spool) if keys else {}
+        self.stored = conversations.store(execution, plan, role).find(keys, spool)
+        if others := keys - self.stored.keys() if self.stored else keys:
+            self.stored |= cache_of(execution, plan.pinned(role)).find(others, spool)
         files = execution.storage.walk(file_uri(execution, plan, "attempts", role))
         self._attempts = [Attempt.model_validate(json.loads(execution.storage.read(f.uri))) for f in files]
         self._failures = {key: why for attempt in self._attempts for key, why in attempt.failures.items()}
@@ -81,19 +87,24 @@ class Ledger:
     def note_use(self, keys: Set[str]) -> None:
         self._used |= keys
 
+    def planned(self) -> tuple[int, int]:
+        """How many requests are used, and how many of them have no response. A conversation is one."""
+        return len(self._used), len(self._used - self.stored.keys())
+
     def counts(self) -> RequestCounts:
-        origins = [each.source.origin for each in self._used_and_stored()]
-        computed = origins.count(self._plan.id)
+        """Of calls to the model. A conversation that failed adds one that failed."""
+        origins = [each.origin for each in self._responses(self._used)]
+        computed, (_, failed) = origins.count(self._plan.id), self.planned()
         return RequestCounts(
-            total=len(self._used),
-            computed=computed,
-            reused=len(origins) - computed,
-            failed=len(self._used) - len(origins),
+            total=len(origins) + failed, computed=computed, reused=len(origins) - computed, failed=failed
         )
 
     def spent(self) -> TokenUse:
-        own = [e.tokens for e in self.stored.values() if e.source.origin.startswith(self._execution.id)]
-        return TokenUse(prompt=sum(prompt for prompt, _ in own), output=sum(output for _, output in own))
+        every = self._responses(self.stored.keys() | self._failures.keys())
+        own = [each for each in every if each.origin.startswith(self._execution.id)]
+        return TokenUse(
+            prompt=sum(each.prompt_tokens for each in own), output=sum(each.output_tokens for each in own)
+        )
 
     def gpu_seconds(self) -> float:
         return sum(attempt.gpus * attempt.total_seconds for attempt in self._attempts)
@@ -106,7 +117,7 @@ class Ledger:
             download_seconds=round(sum(each.download_seconds for each in attempts), 3),
             busy_seconds=round(sum(each.busy_seconds for each in attempts), 3),
             total_seconds=round(sum(each.total_seconds for each in attempts), 3),
-            engine_versions=sorted({each.source.engine_version for each in self._used_and_stored()} - {""}),
+            engine_versions=sorted({each.engine_version for each in self._responses(self._used)} - {""}),
         )
 
     def warnings(self) -> list[str]:
@@ -115,6 +126,19 @@ class Ledger:
             *(f"For {n} of the {self._role}'s responses, {text}" for text, n in sorted(changes.items())),
             *sorted({text for attempt in self._attempts for text in attempt.warnings}),
         ]
+
+    def _responses(self, keys: Iterable[str]) -> Iterator[UsedTurn]:
+        """The model's own, each once: for a conversation, its turns."""
+        of_failed = {key: turns for attempt in self._attempts for key, turns in attempt.turns.items()}
+        turns: dict[str, UsedTurn] = {}
+        for key in keys:
+            if (stored := self.stored.get(key)) is None:
+                turns |= {each[0]: UsedTurn(*each) for each in of_failed.get(key, ())}
+            elif stored.turns is None:
+                yield UsedTurn(key, *stored.source, *stored.tokens)
+            else:
+                turns |= {each.key: each for each in stored.turns}
+        yield from turns.values()
 
     def _used_and_stored(self) -> list[Stored]:
         return [self.stored[key] for key in self._used if key in self.stored]
