@@ -1,7 +1,11 @@
+import os
 import sys
 
 import pytest
 
+import evalrun
+from evalrun.metrics import custom
+from evalrun_api.evaluator import Evaluator
 from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import served
 
@@ -13,6 +17,17 @@ import os
 
 def is_short(answer, row):
     return len(answer) <= row["limit"]
+
+def row_first(row, reply):
+    return is_short(reply, row)
+
+def unnamed(a, b):
+    return is_short(a, b)
+
+def length(answer, row):
+    return len(answer)
+
+length.bounds, length.lower_is_better = (1, 5), True
 
 def fragile(answer, row):
     if answer == "exit":
@@ -44,6 +59,67 @@ def test_a_metric_that_raises_crashes_or_returns_nan_makes_only_that_row_invalid
     run = bench.score("key2_qa", ROWS, metrics=["team:fragile"], maxInvalid=1)
     assert run.column("eval_error") == ["", "metric_error", "metric_error", "score_crashed"]
     assert run.values == {"team:fragile": 0.5}
+
+
+def test_arguments_are_bound_by_name_and_else_the_answer_is_first(bench):
+    run = bench.score("key2_qa", ROWS, metrics=["team:row_first", "team:unnamed"])
+    assert run.values == {"team:row_first": 0.25, "team:unnamed": 0.25}
+
+
+EDITED = {
+    "edited.py": """
+from pathlib import Path
+from edited_helper import B
+HERE = Path(__file__).parent
+C = int((HERE / "c.txt").read_text())
+
+def f(answer, row):
+    from edited_late import D
+    with open(HERE / "calls.log", "a") as log:
+        log.write(answer)
+    return 10000 + B + C + D + int((HERE / "e.txt").read_text())
+""",
+    "edited_helper.py": "B = 1000",
+    "c.txt": "100",
+    "edited_late.py": "D = 10",
+    "e.txt": "1",
+}
+
+
+@pytest.mark.parametrize("model", [None, lambda messages: "ab"], ids=["recorded", "function"])
+def test_in_one_process_an_edit_of_a_metrics_files_gives_the_new_result_and_setup(bench, monkeypatch, model):
+    monkeypatch.chdir(bench.folder)
+    monkeypatch.syspath_prepend(bench.folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    rows = ROWS[:1] if model is None else [{"question": "q", "target": "t"}]
+    evaluator = bench.evaluator("key2_qa", rows, metrics=["edited:f"])
+
+    def write(name, text):
+        """With the same size and time as before, which is all that Python's bytecode cache compares."""
+        (bench.folder / name).write_text(text)
+        os.utime(bench.folder / name, (1e9, 1e9))
+
+    def result():
+        value = evalrun.evaluate(model, evaluator).evaluators["task"].metrics["edited:f"].value
+        return value, str(custom.setup(Evaluator.model_validate(evaluator), "edited:f"))
+
+    for name, text in EDITED.items():
+        write(name, text)
+    results = [result()]
+    assert result() == results[0]
+    for name, text in EDITED.items():
+        write(name, text.replace("1", "2"))
+        results.append(result())
+    scores, setups = zip(*results, strict=True)
+    assert (scores, len(set(setups))) == ((11111, 21111, 22111, 22211, 22221, 22222), 6)
+
+
+def test_a_module_that_did_not_change_keeps_what_the_caller_set_up_in_it(bench, monkeypatch):
+    monkeypatch.syspath_prepend(bench.folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (bench.folder / "set_up.py").write_text("SCALE = 1\ndef f(answer, row):\n    return SCALE")
+    __import__("set_up").SCALE = 3
+    assert bench.score("key2_qa", ROWS, metrics=["set_up:f"]).values == {"set_up:f": 3}
 
 
 def test_a_missing_function_is_refused(bench):

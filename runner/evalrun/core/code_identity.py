@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copyreg import dispatch_table
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -63,6 +63,14 @@ def of_source(text: str) -> str:
         return digest(ast.unparse(_without_docstrings(text)))
     except (SyntaxError, ValueError):
         return digest(text)
+
+
+def package_of(function: object) -> list[str]:
+    """For `packages`: what a user hands over is their own code, installed or not."""
+    if isinstance(function, partial):
+        return package_of(function.func)
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return [] if package in sys.stdlib_module_names else [package]
 
 
 def is_installed(file: str) -> bool:

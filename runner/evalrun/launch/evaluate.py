@@ -14,6 +14,7 @@ from evalrun.launch.in_memory.function import FunctionModel
 from evalrun.launch.in_memory.running import CallersModel
 from evalrun.launch.manifest import DEFAULT_OUTPUT
 from evalrun.results.notebook import ShownSummary
+from evalrun.tasks import metric_functions
 from evalrun_api.model import Model
 from evalrun_api.summary import Summary
 
@@ -36,11 +37,11 @@ def evaluate(
         model: A hub id or folder, a manifest's `model`, a transformers model in memory, a function from
             a list of messages to a text, or None where the replies are recorded.
         evaluators: Catalog names, or a manifest's evaluators. In those, `dataset.rows` may be a DataFrame,
-            a `datasets.Dataset` or a list of dicts, and a metric may be a function `(row, reply) -> float`.
+            a `datasets.Dataset` or a list of dicts, and a metric may be a function of `row` and `reply`.
         tokenizer: A tokenizer or its name. Default: the one that the model was loaded with.
         output: Where responses and results go, or a manifest's `output`. Default: the folder `results`.
         name: The run's name. Default: from the model's.
-        version: Of a function. Only with one are its responses used again.
+        version: Of a function. Only with one, and with the same code, are its responses used again.
         concurrency: Calls of a function at one time. Default: 8.
         model_settings: For a model in memory, such as `{"chatTemplate": False}`.
         spec: Any other field of a manifest's spec, such as `gates`, `judge` or `step`.
@@ -63,9 +64,10 @@ def evaluate(
     run, _ = arguments.manifest(
         subject, evaluators, output or DEFAULT_OUTPUT, spec | {"model": fields or None}
     )
-    if own:
-        return ShownSummary.of(running.run(run, own, running.Ranks()))
-    return ShownSummary.of(local.run(run, lambda _stage: lambda _report: None))
+    with metric_functions.running(run.spec.evaluators):
+        if own:
+            return ShownSummary.of(running.run(run, own, running.Ranks()))
+        return ShownSummary.of(local.run(run, lambda _stage: lambda _report: None))
 
 
 def in_memory(model: Any, tokenizer: Any, settings: Mapping[str, Any] | None) -> CallersModel:

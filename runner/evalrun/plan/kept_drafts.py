@@ -1,18 +1,20 @@
 """Drafts that are kept from call to call, so that a model in memory has its rows read and rendered once."""
 
+import hashlib
 import shutil
 import tempfile
 import threading
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 
 from evalrun.core.hashing import digest
-from evalrun.models.pinning import outlives_execution
+from evalrun.metrics import BUILT_IN, custom
+from evalrun.models import pinning
 from evalrun.plan import draft as drafts
 from evalrun.plan.draft import Draft
 from evalrun.plan.execution import Execution
@@ -74,9 +76,10 @@ _own = _OfThread()
 
 def draft(execution: Execution, folder: Path) -> Draft:
     """As `draft.draft`. A kept one serves while the spec and the files that it came from are the same."""
+    metrics = _refreshed_metrics(execution.spec)
     if not execution.in_memory or not _can_keep(execution.spec):
         return drafts.draft(execution, folder)
-    kept = _own.kept.pop(key := _key(execution), None)
+    kept = _own.kept.pop(key := _key(execution, metrics), None)
     if kept and all(_version(execution.storage, uri) == was for uri, was in kept.versions.items()):
         shutil.copytree(kept.folder, folder, dirs_exist_ok=True)
         drafted = _renewed(kept.draft, execution)
@@ -95,24 +98,30 @@ def draft(execution: Execution, folder: Path) -> Draft:
 
 
 def _can_keep(spec: EvalRunSpec) -> bool:
-    """A harness's task of the caller's own may read files that the storage never sees."""
-    dumps = [each.model_dump(exclude_defaults=True) for each in spec.evaluators]
-    has_own_task = any("inspect" in each or "includePath" in each.get("lmEval", {}) for each in dumps)
-    is_all_recorded = all(each.is_recorded for each in spec.evaluators)
-    return not has_own_task and not is_all_recorded and (not spec.judge or outlives_execution(spec.judge))
+    """A harness may read files that the storage never sees, unless it has all of them from a mirror."""
+    is_seen = all(
+        not each.inspect and (not each.lm_eval or (each.mirror and not each.lm_eval.include_path))
+        for each in spec.evaluators
+    )
+    return is_seen and not all(each.is_recorded for each in spec.evaluators)
 
 
-def _key(execution: Execution) -> str:
+def _refreshed_metrics(spec: EvalRunSpec) -> list[str]:
+    named = (name for each in spec.evaluators for name in each.metrics if name not in BUILT_IN)
+    return [custom.refresh(name) for name in named]
+
+
+def _key(execution: Execution, metrics: list[str]) -> str:
     assert execution.in_memory
     spec, model = execution.spec, execution.in_memory.pin(execution)
     functions = [
-        {name: each.lower_is_better for name, each in metric_functions.of(evaluator).items()}
+        {name: [each.lower_is_better, each.bounds] for name, each in metric_functions.of(evaluator).items()}
         for evaluator in spec.evaluators
     ]
     # A training's gates have another baseline at each step.
     gates = [gate.model_dump(mode="json", exclude={"baseline"}) for gate in spec.gates]
     rest = spec.model_dump(mode="json", exclude={"step", "gates"})
-    return digest([rest, gates, functions, model.model_dump(mode="json", exclude={"key"})])
+    return digest([rest, gates, functions, metrics, model.model_dump(mode="json", exclude={"key"})])
 
 
 def _renewed(kept: Draft, execution: Execution) -> Draft:
@@ -121,18 +130,25 @@ def _renewed(kept: Draft, execution: Execution) -> Draft:
         "id": f"{execution.id}-{uuid.uuid4().hex[:8]}",
         "created_at": drafts.now(),
         "model": execution.in_memory.pin(execution),
+        "judge": kept.plan.judge and _judge(execution),
         "baselines": drafts.read_baselines(execution),
     }
     return replace(kept, plan=kept.plan.model_copy(update=changes))
 
 
+def _judge(execution: Execution) -> pinning.PinnedModel:
+    with drafts.about("spec.judge"):
+        storage, origin = execution.model_storage("judge"), execution.origin or execution.id
+        return pinning.pin(storage, execution.model("judge"), origin, gpus=execution.gpus("judge"))
+
+
 def _version(storage: Storage, uri: str) -> object:
     match uris.scheme(uri):
-        case "hf":  # what a branch held at the first call stands
-            return None
+        case "hf":
+            return storage.hub.commit(uri)
         case "" if storage.exists(uri):
-            status = Path(uri).stat()
-            return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+            with suppress(OSError), open(uri, "rb") as file:  # its times may count only whole seconds
+                return hashlib.file_digest(file, "sha256").digest()
         case "s3" | "gs" | "az" if storage.exists(uri):
             return storage.blobs(uri).version(uri)
         case "" | "s3" | "gs" | "az":

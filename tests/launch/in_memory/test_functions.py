@@ -116,6 +116,49 @@ def test_responses_are_reused_only_under_a_named_version_of_the_same_function():
     assert [computed(each, version="1") for each in (lambda _: "one", lambda _: "two")] == [4, 4]
 
 
+class Bot:
+    def __init__(self, word):
+        self.word, self.calls = word, 0
+
+    def answer(self, messages):
+        self.calls += 1
+        return self.word
+
+
+def saying(word):
+    return lambda messages: word
+
+
+@pytest.mark.parametrize("make", [saying, lambda word: Bot(word).answer])
+def test_objects_of_one_class_and_closures_of_one_factory_each_have_their_own_replies(make):
+    def result(function):
+        summary = evalrun.evaluate(function, words(ROWS[:1]), version="1")
+        return values(summary)["exact_match"], summary.requests.computed
+
+    right = make("one")
+    assert [result(each) for each in (right, make("two"), right, make("two"))] == [
+        (1, 1),
+        (0, 1),
+        (1, 0),
+        (0, 0),
+    ]
+
+
+def test_rows_with_one_prompt_each_have_their_own_draw():
+    def computed(rows, temperature):
+        evaluator = words(rows, generation={"temperature": temperature})
+        return evalrun.evaluate(parrot, evaluator, version="1").requests.computed
+
+    rows = [{"question": "Say one", "target": str(number % 6)} for number in range(12)]
+    assert [computed(rows, 0), computed(rows[:1], 1), computed(rows[:5], 1), computed(rows, 1)] == [
+        1,
+        1,
+        4,
+        7,
+    ]
+    assert computed([rows[0], *rows[:0:-1]], 1) == 0
+
+
 def test_a_function_that_was_mended_after_a_failed_run_is_asked_anew():
     replies = {"one": "wrong"}
 
@@ -185,6 +228,23 @@ def test_a_metric_function_gets_the_row_and_the_reply_in_the_callers_process():
     assert summary.origin.evaluators["words"].metrics["exact_match"].lower_is_better
 
 
+@pytest.mark.parametrize(
+    "metric",
+    [
+        lambda answer, row: answer == row["target"],
+        lambda row, reply: reply == row["target"],
+        lambda a, b: b == a["target"],
+        lambda prediction, x: prediction == x["target"],
+        lambda text, *, row: text == row["target"],
+        lambda answer, least=3, row=None: answer == row["target"] and least == 3,
+        lambda answer: answer != "no",
+        lambda *both: both[1] == both[0]["target"],
+    ],
+)
+def test_a_metrics_arguments_are_bound_by_name_and_else_the_row_is_first(metric):
+    assert values(evalrun.evaluate(parrot, words(metrics=[metric]))) == {"lambda": 0.75}
+
+
 def test_a_summarys_table_keeps_text_as_text():
     def metric(row, reply):
         return 1
@@ -206,6 +266,7 @@ def test_a_summarys_table_keeps_text_as_text():
         (parrot, words(dataset={"rows": ROWS, "uri": "a.csv"}), {}, "either rows or uri"),
         (parrot, words(metrics=[lambda *_: 0, lambda *_: 1]), {}, "__name__"),
         (parrot, words([{"text": "a b"}], evalType="key1_text_score", metrics=[]), {}, "only text"),
+        (parrot, words(metrics=[lambda text: 0]), {}, r"must take \(answer, row\)"),
         (parrot, "gsm9k", {}, "gsm8k"),
         (parrot, pd.DataFrame(ROWS), {}, "dataset.rows"),
         (parrot, words(), {"gate": []}, "did you mean gates"),

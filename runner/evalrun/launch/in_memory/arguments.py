@@ -120,6 +120,6 @@ def _take_functions(entry: Fields, place: str) -> dict[str, MetricFunction]:
             message = f"{place}.metrics: the name {name} is taken. Give the function another __name__."
             raise InvalidInput(message, "InvalidSpec")
     return {
-        name: MetricFunction(each, bool(getattr(each, "lower_is_better", False)))
+        name: MetricFunction.of(name, each, is_row_first=True).fingerprinted()
         for name, each in functions.items()
     }

@@ -1,11 +1,12 @@
 """A function from messages to a text, as the model."""
 
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from evalrun.core import code_identity
 from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
 from evalrun.engines.base import Engine, EngineConfig
@@ -26,7 +27,7 @@ class FunctionModel:
         if version is not None and (not isinstance(version, str | int) or version == ""):
             raise InvalidInput(f'version must be a text, such as "v2", not {version!r:.60}.')
         self._function, self.name = function, name_of(function)
-        self._identity = [uuid.uuid4().hex] if version is None else [str(version), *_identity(function)]
+        self._version, self._identity = version, [uuid.uuid4().hex]
         self.settings = {} if version is None else {"displayName": f"{self.name}@{version}"[:253]}
 
     def pin(self, execution: Execution) -> PinnedModel:
@@ -44,21 +45,18 @@ class FunctionModel:
     def start(self, config: EngineConfig) -> Engine:
         return FunctionEngine(self._function, self._concurrency, config)
 
-    def borrowed(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Two functions may both be at "v1". The version stands for what their code does not show."""
+        if self._version is None:
+            yield
+            return
+        with code_identity.running(self._function, code_identity.package_of(self._function)) as code:
+            self._identity = [str(self._version), code]
+            yield
 
 
 def name_of(function: Callable[..., Any]) -> str:
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-
-
-def _identity(function: Callable[..., Any]) -> list[str]:
-    """Two functions may both be at "v1". Lambdas have no names to tell them apart, so their code does."""
-    if isinstance(function, partial):
-        return [*_identity(function.func), ascii([function.args, function.keywords])]
-    named = function if hasattr(function, "__qualname__") else type(function)
-    code = function.__code__ if named.__name__ == "<lambda>" else None
-    body = [ascii([code.co_code, code.co_consts, code.co_names, code.co_freevars])] if code else []
-    return [str(getattr(named, "__module__", "")), named.__qualname__, *body]
