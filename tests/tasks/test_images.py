@@ -5,11 +5,13 @@ import hashlib
 import io
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
+from evalrun.core import images
 from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import served
 from tests.support.vision import picture
@@ -133,3 +135,111 @@ def test_models_that_cannot_see_are_refused_in_prepare(bench, server):
     parts = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
     (model / "chat_template.json").write_text(json.dumps({"chat_template": parts}))
     assert "<image>Question: What is it?" in bench.validate(choices, model={"name": str(model)}).out
+
+
+def saved(image, kind, **settings):
+    image.save(content := io.BytesIO(), kind, **settings)
+    return content.getvalue()
+
+
+def halves(mode, left, right):
+    image = Image.new(mode, (32, 16), left)
+    image.paste(Image.new(mode, (16, 16), right), (16, 0))
+    return image
+
+
+def numbers(dtype, left, right):
+    return Image.fromarray(np.array([[left] * 16 + [right] * 16] * 16, dtype))
+
+
+def palette():
+    image = halves("P", 0, 1)
+    image.putpalette([0, 0, 0, 0, 0, 0])
+    return image
+
+
+def turned(kind):
+    """Stored on its side, as by a camera that was held upright."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    return saved(halves("RGB", "black", "white").rotate(90, expand=True), kind, exif=exif)
+
+
+BLACK, GREY, WHITE = (0, 0, 0), (128, 128, 128), (255, 255, 255)
+INK = halves("RGBA", (0, 0, 0, 255), (0, 0, 0, 0))
+# Each file, and the colours that a person sees in its left and its right half.
+SEEN = {
+    **{f"ink {kind}": (saved(INK, kind, lossless=True), BLACK, WHITE) for kind in ("PNG", "TIFF", "WEBP")},
+    "grey ink": (saved(halves("LA", (0, 255), (0, 127)), "PNG"), BLACK, GREY),
+    "white ink": (saved(halves("RGBA", (*WHITE, 255), (*WHITE, 0)), "PNG"), WHITE, BLACK),
+    "nothing": (saved(halves("RGBA", (0, 0, 0, 0), (9, 9, 9, 0)), "PNG"), WHITE, WHITE),
+    **{f"palette {kind}": (saved(palette(), kind, transparency=1), BLACK, WHITE) for kind in ("PNG", "GIF")},
+    "hidden colour": (saved(halves("RGB", BLACK, (1, 2, 3)), "PNG", transparency=(1, 2, 3)), BLACK, WHITE),
+    **{f"16 bits {k}": (saved(numbers("u2", 32896, 65535), k), GREY, WHITE) for k in ("PNG", "TIFF")},
+    "16 bits, big-endian": (saved(numbers(">u2", 0, 32896), "TIFF"), BLACK, GREY),
+    "16 bits, hidden": (saved(numbers("u2", 32896, 7), "PNG", transparency=7), GREY, WHITE),
+    "16 bits, white is zero": (saved(numbers("u2", 65535, 0), "TIFF", tiffinfo={262: 0}), BLACK, WHITE),
+    "12 bits in 16": (saved(numbers("u2", 2056, 4095), "TIFF"), GREY, WHITE),
+    "signed": (saved(numbers("i4", -1000, 3000), "TIFF"), BLACK, WHITE),
+    "floats to 1": (saved(numbers("f4", 0, 0.502), "TIFF"), BLACK, GREY),
+    "floats to 255": (saved(numbers("f4", np.nan, 128), "TIFF"), BLACK, GREY),
+    "floats just past 1": (saved(numbers("f4", 0, 1.02), "TIFF"), BLACK, WHITE),
+    **{
+        f"CMYK {kind}": (saved(halves("CMYK", (0, 255, 255, 0), (0, 0, 0, 0)), kind), (255, 0, 0), WHITE)
+        for kind in ("JPEG", "TIFF")
+    },
+    "damaged profile": (saved(halves("CMYK", (0, 0, 0, 255), 0), "TIFF", icc_profile=b"x"), BLACK, WHITE),
+    **{f"turned {kind}": (turned(kind), BLACK, WHITE) for kind in ("JPEG", "PNG", "WEBP")},
+}
+
+
+def colours(image):
+    assert image.size == (32, 16)
+    return [pytest.approx(image.getpixel((x, 8)), abs=3) for x in (4, 28)]
+
+
+def received(request):
+    [sent] = sent_images(request)
+    return Image.open(io.BytesIO(base64.b64decode(sent.partition(",")[2])))
+
+
+def test_every_reader_gets_what_a_person_sees_under_a_key_that_no_wrong_reading_had(bench, server):
+    """The server may drop transparency and metadata, as llama.cpp does, or apply both."""
+    files = {name: content for name, (content, *_) in SEEN.items()}
+    rows = [{"question": name, "target": "1", "images": uri(each)} for name, each in files.items()]
+    run(bench, server, rows, prompt={"template": "{{ question }}"})
+
+    sent = {each.body["messages"][-1]["content"][-1]["text"]: received(each) for each in server.requests}
+    expected = {name: list(sides) for name, (_, *sides) in SEEN.items()}
+    assert {name: colours(image) for name, image in sent.items()} == expected
+    assert {(each.format, each.mode, len(each.getexif())) for each in sent.values()} == {("PNG", "RGB", 0)}
+    assert {name: colours(images.decoded(each)) for name, each in files.items()} == expected
+    given = {name: images.as_file(Image.open(io.BytesIO(each))) for name, each in files.items()}
+    assert {name: colours(Image.open(io.BytesIO(each))) for name, each in given.items()} == expected
+    copies = {file.stem for file in bench.folder.rglob("*.image")}
+    assert len(copies) == len(files)
+    assert not copies & {hashlib.sha256(each).hexdigest() for each in files.values()}
+
+
+def test_an_image_that_was_always_read_rightly_keeps_its_key_and_its_pixels(bench, server):
+    opaque = halves("RGBA", (9, 9, 9, 255), (*WHITE, 255))
+    files = [saved(opaque, "PNG"), *(picture(1, kind=kind) for kind in ("WEBP", "GIF", "TIFF"))]
+    run(bench, server, [ROW | {"images": uri(each)} for each in files])
+
+    for content in files:
+        [copy] = bench.folder.rglob(f"{hashlib.sha256(content).hexdigest()}.image")
+        ours, theirs = Image.open(copy), Image.open(io.BytesIO(content))
+        assert (ours.format, ours.convert("RGB").tobytes()) == ("PNG", theirs.convert("RGB").tobytes())
+
+
+def test_a_turned_tiff_is_turned_once_and_a_large_photograph_stays_a_jpeg(bench, server, monkeypatch):
+    monkeypatch.setattr("evalrun.tasks.rows.images._LARGEST_PHOTOGRAPH_AS_PNG", 10)
+    run(bench, server, [ROW | {"images": uri(turned(kind))} for kind in ("TIFF", "JPEG")])
+    sent = {image.format: colours(image) for image in map(received, server.requests)}
+    assert sent == {"PNG": [BLACK, WHITE], "JPEG": [BLACK, WHITE]}
+
+
+def test_further_pages_are_named_in_the_summary(bench, server):
+    pages = saved(halves("RGB", BLACK, WHITE), "TIFF", save_all=True, append_images=[INK])
+    assert "Only the first is shown" in str(run(bench, server, [ROW | {"images": uri(pages)}]).summary)
+    assert colours(received(*server.requests)) == [BLACK, WHITE]

@@ -57,7 +57,15 @@ def data_uri(content: bytes) -> str:
 
 
 def decoded(content: bytes) -> "Image":
-    """Upright and in RGB, as transformers' load_image gives it."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(content))).convert("RGB")
+    from evalrun.core import pictures
+
+    return pictures.as_seen(Image.open(io.BytesIO(content)))
+
+
+def as_file(image: "Image") -> bytes:
+    """Of an image in memory. PNG holds neither every mode nor, unasked, the rotation."""
+    from evalrun.core import pictures
+
+    return pictures.encoded(image if pictures.is_plain(image) else pictures.as_seen(image))

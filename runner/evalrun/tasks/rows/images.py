@@ -7,22 +7,31 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from evalrun.core.errors import EvalrunError, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.images import image_file
 from evalrun.core.values import as_structure
+from evalrun.core.warnings import warn
 from evalrun.datasets import limits
 from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.base import BUCKET_SCHEMES
 from evalrun_api.evaluator import Evaluator
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 MOST_IMAGES = 256
 MOST_BYTES = 20 * limits.MIB
 MOST_PIXELS = 50_000_000
-_SENT_AS_THEY_ARE = ("PNG", "JPEG", "MPO", "WEBP", "GIF")
+# llama.cpp and Ollama refuse WebP, and OpenAI a GIF that moves.
+_SENT_AS_THEY_ARE = ("PNG", "JPEG", "MPO")
+_PHOTOGRAPHS = ("JPEG", "MPO", "WEBP")
+_LARGEST_PHOTOGRAPH_AS_PNG = 5 * limits.MIB
+# Part of a redrawn image's hash. Raise it when core/pictures.py would draw one otherwise.
+_DRAWING = b"as seen 1:"
 _READ = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 # A data URI, or the bare base64 of a JPEG or a PNG.
 _INLINE = re.compile(r"data:[^,]{0,100};base64,|(?=(?:/9j/|iVBORw0KGgo)[\w+/=\s]{60})")
@@ -46,6 +55,7 @@ class Images:
     def __init__(self, storage: Storage, evaluator: Evaluator, plan_folder: Path | None) -> None:
         self._storage, self._plan_folder, self._evaluator = storage, plan_folder, evaluator
         self._hashes: dict[str, str] = {}
+        self._kept: dict[str, str] = {}
         self.unread = 0
         """Rows with recorded replies. Their scores do not depend on the image."""
 
@@ -104,13 +114,12 @@ class Images:
         return uris.join(folder, quote(path) if uris.scheme(folder).startswith("http") else path)
 
     def _keep(self, content: bytes, name: str) -> str:
-        content_hash = hashlib.sha256(content).hexdigest()
-        copy = self._plan_folder / image_file(content_hash) if self._plan_folder else None
-        if not (copy and copy.exists()):
-            checked = _checked(content, name)
-            if copy:
-                copy.write_bytes(checked)
-        return content_hash
+        own_hash = hashlib.sha256(content).hexdigest()
+        if own_hash not in self._kept:
+            self._kept[own_hash], sent = _as_sent(content, own_hash, name)
+            if self._plan_folder:
+                (self._plan_folder / image_file(self._kept[own_hash])).write_bytes(sent)
+        return self._kept[own_hash]
 
 
 def _decoded(text: str) -> bytes:
@@ -120,9 +129,29 @@ def _decoded(text: str) -> bytes:
         raise InvalidRow("invalid_image", "the image in the row is broken base64") from error
 
 
-def _checked(content: bytes, name: str) -> bytes:
-    """In a format that endpoints and browsers take."""
-    from PIL import Image, ImageOps
+def _as_sent(content: bytes, own_hash: str, name: str) -> tuple[str, bytes]:
+    """The hash, and a file that every server and processor reads as a person sees the image.
+
+    The hash is the file's own only while the pixels are. It is never that of our copy, whose bytes
+    depend on the release of Pillow.
+    """
+    from evalrun.core import pictures
+
+    image, has_more_frames = _opened(content, name)
+    if has_more_frames:
+        warn("An image has several frames or pages. Only the first is shown to the model.")
+    is_plain = pictures.is_plain(image)
+    if is_plain and image.format in _SENT_AS_THEY_ARE:
+        return own_hash, content
+    sent = pictures.encoded(seen := pictures.as_seen(image))
+    if image.format in _PHOTOGRAPHS and len(sent) > _LARGEST_PHOTOGRAPH_AS_PNG:
+        is_plain, sent = False, pictures.encoded(seen, "JPEG", quality=95, subsampling=0)
+    return own_hash if is_plain else hashlib.sha256(_DRAWING + content).hexdigest(), sent
+
+
+def _opened(content: bytes, name: str) -> tuple["Image", bool]:
+    """And whether it has further frames."""
+    from PIL import Image
 
     if len(content) > MOST_BYTES:
         raise InvalidRow("image_too_large", f"{name} is larger than {MOST_BYTES // limits.MIB} MiB")
@@ -132,15 +161,14 @@ def _checked(content: bytes, name: str) -> bytes:
             image = Image.open(io.BytesIO(content), formats=_READ)
         if image.width * image.height > MOST_PIXELS:
             raise too_large
+        has_more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
         image.load()
+        image.getexif()
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InvalidRow("invalid_image", f"{name} is no whole image in {', '.join(_READ)}") from error
-    if image.format in _SENT_AS_THEY_ARE:
-        return content
-    ImageOps.exif_transpose(image).convert("RGB").save(converted := io.BytesIO(), "PNG")
-    return converted.getvalue()
+    return image, has_more_frames
 
 
 def _replaced(value: Any, old: str, new: str) -> Any:
