@@ -103,7 +103,7 @@ def let_choices_see_each_other(monkeypatch):
 def let_replies_forget_their_prefix(monkeypatch):
     summarise = decode_batch._summarise
     monkeypatch.setattr(
-        decode_batch, "_summarise", lambda queries, keys, values: summarise(queries, keys, values * 0)
+        decode_batch, "_summarise", lambda q, k, values, scale: summarise(q, k, values * 0, scale)
     )
 
 

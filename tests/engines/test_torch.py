@@ -11,11 +11,12 @@ import torch
 from evalrun.core.errors import RunFailed
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, RollingRequest
 from evalrun.engines.jobs import GenerationJob
-from evalrun.engines.torch import attention, decode_batch, matmul
+from evalrun.engines.torch import decode_batch, matmul, packed
 from evalrun.engines.torch import llama as own_pass
 from evalrun.engines.torch.engine import TorchEngine
 from evalrun.engines.torch.limits import BatchLimits, fitting, free_host_memory
 from tests.support import models
+from tests.support.kernels import Kernels
 from tests.support.models import ask, ask_once
 from tests.support.reference import Reference
 
@@ -208,8 +209,7 @@ def test_an_own_pass_that_differs_from_the_model_gives_way_to_it(llama, expected
 
 
 def test_the_attention_of_a_gpu_agrees(llama, expected, monkeypatch):
-    monkeypatch.setattr(decode_batch, "_FUSED", None)
-    monkeypatch.setattr(attention, "_TAKE_GROUPED_HEADS", ())
+    models.as_on_a_gpu(monkeypatch)
     asked = SCORED + ASKED[3:]
     assert results(TorchEngine(models.config(llama)), asked) == {each: expected[each] for each in asked}
 
@@ -337,3 +337,28 @@ def test_replies_that_outgrow_their_room_go_on_unchanged(llama, monkeypatch):
     monkeypatch.setattr(decode_batch, "_FIRST_PORTION", 2)
     asked = [GenerationRequest(question, length) for question in QUESTIONS for length in (5, 19)]
     assert results(TorchEngine(models.config(llama)), asked) == answers(Reference(llama), [], asked)
+
+
+def test_a_model_that_decodes_wrongly_in_a_batch_takes_the_plain_path(llama, expected, monkeypatch, caplog):
+    summarise = decode_batch._summarise
+    monkeypatch.setattr(decode_batch, "_summarise", lambda q, k, v, scale: summarise(q, k, v * 0, scale))
+    engine = TorchEngine(models.config(llama))
+    assert "decoding in a batch changes its output" in caplog.text
+    assert results(engine, ASKED[:3]) == {each: expected[each] for each in ASKED[:3]}
+
+
+def test_more_replies_that_join_and_leave_take_no_more_kernels(llama, monkeypatch):
+    models.as_on_a_gpu(monkeypatch)
+
+    def kernels(count):
+        engine = TorchEngine(models.config(llama, dtype="bfloat16"), BatchLimits(999, 99, 9999))
+        with Kernels() as counted:
+            ask_once(engine, [GenerationRequest(f"Why {n:02}?", 2 + n % 3) for n in range(count)])
+        return counted.names
+
+    assert kernels(24) == kernels(6)
+
+
+def test_both_tokens_of_a_tie_are_greedy():
+    scores = packed.token_scores(torch.tensor([[2.0, 1, 2]], dtype=torch.bfloat16), [0] * 3, [0, 1, 2])
+    assert [each.is_greedy for each in scores] == [True, False, True]

@@ -48,6 +48,16 @@ def tiny(folder, family="llama", edit=None, **settings):
     return str(folder)
 
 
+def as_on_a_gpu(monkeypatch):
+    """The torch engine's own choices by device, but for the sizes of a batch."""
+    from evalrun.engines.torch import attention, decode_batch, matmul, sampling
+
+    monkeypatch.setattr(decode_batch, "_FUSED", None)
+    monkeypatch.setattr(attention, "_TAKE_GROUPED_HEADS", ())
+    monkeypatch.setattr(matmul, "fastest", lambda *_: None)
+    monkeypatch.setattr(sampling, "argmax", lambda logits: logits.argmax(-1))
+
+
 def config(folder, window=256, dtype="float32", gpus=0, **fields):
     model = Model.model_validate({"name": "under-test", **fields})
     return EngineConfig(model, str(folder), str(folder), dtype=dtype, window=window, gpus=gpus)

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from evalrun.engines.base import EngineConfig
-from evalrun.engines.torch import matmul
+from evalrun.engines.torch import matmul, model_code
 from evalrun.engines.torch.engine import TorchEngine
 from evalrun.engines.vocabulary import Vocabulary
 
@@ -35,7 +35,7 @@ class BorrowedEngine(TorchEngine):
     def _speed_up(self) -> None:
         """Packed weights would be copies."""
         model = self.network.model
-        if matmul.fastest(model, matmul.unpacked_onednn):
+        if model_code.has_stock_products() and matmul.fastest(model, matmul.unpacked_onednn):
             for layer in model.modules():
                 if matmul.is_linear(layer) and "forward" not in vars(layer):
                     layer.forward = partial(_product, layer)
@@ -60,7 +60,7 @@ def _evaluating(model: Any) -> Iterator[None]:
         for module in modules:
             module.training = False  # some layers' eval() changes their weights
             module._compiled_call_impl = None  # or each new shape would be compiled
-            if original := vars(module).get("_original_forward"):  # accelerate's mixed precision
+            if original := model_code.without_mixed_precision(module):
                 module.forward = original
         with torch.autocast(model.device.type, enabled=False):
             yield

@@ -1,12 +1,17 @@
-"""Replies that started together. They read one copy of their common prefix, and each a tail of its own."""
+"""Replies that started together. They read one copy of their common prefix, and each a tail of its own.
 
-from collections.abc import Sequence
+Queries are multiplied by keys in float32. Qwen2.5's keys give logits of hundreds, which 16 bits round by
+more than the differences that decide attention.
+"""
+
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
 
 from evalrun.engines.encoding import shared_length
 from evalrun.engines.jobs import GenerationJob
+from evalrun.engines.torch.packed import Chunk
 
 # Twice as fast as the three steps apart. No public function of torch returns the denominator.
 _FUSED = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
@@ -24,13 +29,24 @@ def slots_needed(replies: Sequence[GenerationJob], shared: int) -> int:
     return shared + len(replies) * (tail + max(map(_portion, replies)))
 
 
+def slot_bytes(planes: Sequence[Tensor]) -> int:
+    """Of one token's keys and values in a tail."""
+    return sum(plane[:, 0].numel() * _tail_dtype(index, plane).itemsize for index, plane in enumerate(planes))
+
+
+def _tail_dtype(index: int, plane: Tensor) -> torch.dtype:
+    """Converting the keys anew for each token would take longer than the product."""
+    return plane.dtype if index % 2 else torch.float32
+
+
 class DecodeBatch:
     """Tails are aligned at their ends, so that every step writes one column for all rows."""
 
     def __init__(self, candidates: Sequence[GenerationJob]) -> None:
         self.replies: list[GenerationJob] = []
         self._shared = shared_length(*(reply.context for reply in candidates))
-        self._width = max(len(reply.context) for reply in candidates) - self._shared
+        self._lengths = {reply: len(reply.context) for reply in candidates}
+        self._width = max(self._lengths.values()) - self._shared
         self._shape = len(candidates), self._width + max(map(_portion, candidates))
         self._prefixes: list[Tensor] = []
         """Like a branch's planes."""
@@ -46,30 +62,41 @@ class DecodeBatch:
     def is_full(self) -> bool:
         return self._width == self._shape[1]
 
-    def join(self, reply: GenerationJob, planes: Sequence[Tensor], slots: Tensor) -> None:
-        """Copy a prompt's keys and values from where a branch holds them."""
+    def join(
+        self, replies: Sequence[tuple[int, GenerationJob]], planes: Sequence[Tensor], chunk: Chunk
+    ) -> None:
+        """Copy the keys and values of the prompts that end at these nodes, from where a branch holds them."""
+        nodes = [node for node, _ in replies]
         if not self._tails:
             rows, columns = self._shape
-            self._prefixes = [plane.index_select(1, slots[: self._shared]) for plane in planes]
-            self._tails = [plane.new_empty(rows, len(plane), columns, plane.shape[2]) for plane in planes]
-        own = slots[self._shared :]
-        start = self._width - len(own)
-        # Padding is masked but still multiplied, so it must hold numbers: it repeats the first token.
-        padded = torch.cat([slots[:1].expand(start), own])
+            shared = chunk.slots(nodes[0])[: self._shared]
+            self._prefixes = [plane.index_select(1, shared) for plane in planes]
+            self._tails = [
+                plane.new_empty(rows, len(plane), columns, plane.shape[2], dtype=_tail_dtype(index, plane))
+                for index, plane in enumerate(planes)
+            ]
+        # Padding is masked but still multiplied, so it must hold numbers: those of earlier tokens.
+        slots, first = chunk.last_slots(nodes, self._width), len(self.replies)
         for tail, plane in zip(self._tails, planes, strict=True):
-            tail[len(self.replies), :, : self._width] = plane.index_select(1, padded)
-        self.replies.append(reply)
-        self._starts.append(start)
+            tail[first : first + len(nodes), :, : self._width] = plane[:, slots].transpose(0, 1)
+        self.replies += [reply for _, reply in replies]
+        self._starts += [self._shared + self._width - self._lengths[reply] for _, reply in replies]
 
-    def leave(self, reply: GenerationJob) -> None:
-        """The last row takes the place of the one that leaves."""
-        row, last = self.replies.index(reply), len(self.replies) - 1
-        if row != last:
+    def leave(self, ended: Collection[GenerationJob]) -> None:
+        """The last rows take the places of those that leave."""
+        staying = [row for row, reply in enumerate(self.replies) if reply not in ended]
+        count = len(staying)
+        gaps = [row for row in range(count) if self.replies[row] in ended]
+        if gaps:
+            last = staying[-len(gaps) :]
+            targets, sources = torch.tensor([gaps, last], device=self._tails[0].device)
             for tail in self._tails:
-                tail[row, :, : self._width] = tail[last, :, : self._width]
-            self.replies[row], self._starts[row] = self.replies[last], self._starts[last]
-        del self.replies[last], self._starts[last]
-        if 0 < last <= self._shape[0] // 4:
+                tail[targets, :, : self._width] = tail[sources, :, : self._width]
+            for gap, row in zip(gaps, last, strict=True):
+                self.replies[gap], self._starts[gap] = self.replies[row], self._starts[row]
+        has_shrunk = count < len(self.replies)
+        del self.replies[count:], self._starts[count:]
+        if has_shrunk and 0 < count <= self._shape[0] // 4:
             self._shrink()
 
     def advance(self) -> None:
@@ -84,12 +111,13 @@ class DecodeBatch:
         """The prefix takes part in each row's softmax as if it were a single token."""
         heads, rows, _ = key.shape
         keys, values = self._store(2 * layer, key), self._store(2 * layer + 1, value)
-        queries = (query * scale).reshape(heads, -1, rows, query.shape[2])  # heads, group, rows, features
+        queries = query.reshape(heads, -1, rows, query.shape[2])  # heads, group, rows, features
+        prefix_keys, prefix_values = self._prefixes[2 * layer : 2 * layer + 2]
         summary, weight = (
             torch.unflatten(part, 1, queries.shape[1:3]).permute(2, 0, 1, 3)
-            for part in _summarise(queries.flatten(1, 2), *self._prefixes[2 * layer : 2 * layer + 2])
+            for part in _summarise(queries.flatten(1, 2), prefix_keys, prefix_values, scale)
         )
-        scores = queries.permute(2, 0, 1, 3) @ keys.mT + self._mask
+        scores = torch.add(self._mask, _products(queries.permute(2, 0, 1, 3), keys), alpha=scale)
         shares = torch.cat([weight, scores], -1).softmax(-1).to(value.dtype)
         output = torch.addcmul(shares[..., 1:] @ values, shares[..., :1], summary)
         return output.flatten(1, 2).transpose(0, 1)
@@ -108,10 +136,15 @@ class DecodeBatch:
             self._tails[index][:, :, : self._width] = tail[:rows, :, : self._width]
 
 
-def _summarise(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+def _summarise(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
     """Attention's output, and the logarithm of its softmax's denominator."""
     if _FUSED and queries.is_cpu and keys.numel() and keys.shape == values.shape:
-        output, weight = _FUSED(queries[None], keys[None], values[None], scale=1.0)
+        output, weight = _FUSED(queries[None], keys[None], values[None], scale=scale)
         return output[0], weight[0, ..., None]
-    scores = (queries @ keys.mT).float()
+    scores = _products(queries, keys).mul_(scale)
     return scores.softmax(-1).to(values.dtype) @ values, scores.logsumexp(-1, keepdim=True)
+
+
+def _products(queries: Tensor, keys: Tensor) -> Tensor:
+    """Unscaled, so that 16-bit numbers stay exact also where a training has turned TF32 on."""
+    return queries.float() @ keys.float().mT

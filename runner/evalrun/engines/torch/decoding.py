@@ -58,11 +58,14 @@ class Decoder:
             due = [(node, reply) for node in chunk.rows for reply in at_node[node]]
             logits = chunk.logits[[chunk.rows[node] for node, _ in due]]
             finished: Finished = []
+            going_on = []
             for (node, reply), token in zip(due, sampling.choose(logits, [r for _, r in due]), strict=True):
                 if outcome := reply.add(token):
                     finished.append((reply.key, outcome))
                 else:
-                    batch.join(reply, self._branch.planes, chunk.slots(node))
+                    going_on.append((node, reply))
+            if going_on:
+                batch.join(going_on, self._branch.planes, chunk)
             yield finished
         if batch.replies:
             self._batches.append(batch)
@@ -70,21 +73,18 @@ class Decoder:
     def _decode(self) -> Finished:
         for batch in self._batches:
             batch.advance()
-        running = [(batch, reply) for batch in self._batches for reply in batch.replies]
-        replies = [reply for _, reply in running]
+        replies = [reply for batch in self._batches for reply in batch.replies]
         tokens = [reply.tokens[-1] for reply in replies]
         positions = [len(reply.prompt) + len(reply.tokens) - 1 for reply in replies]
         logits = self._network.packed(tokens, positions, list(range(len(replies))), self._attend)
-        finished: Finished = []
-        for (batch, reply), token in zip(running, sampling.choose(logits, replies), strict=True):
-            if outcome := reply.add(token):
-                finished.append((reply.key, outcome))
-                batch.leave(reply)
+        chosen = zip(replies, sampling.choose(logits, replies), strict=True)
+        ended = {reply: outcome for reply, token in chosen if (outcome := reply.add(token))}
         for batch in self._batches:
+            batch.leave(ended)
             if batch.is_full:  # they start again from their tokens so far, with more room
                 self.waiting.extendleft(batch.replies)
         self._batches = [batch for batch in self._batches if batch.replies and not batch.is_full]
-        return finished
+        return [(reply.key, outcome) for reply, outcome in ended.items()]
 
     def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         sizes = [len(batch.replies) for batch in self._batches]

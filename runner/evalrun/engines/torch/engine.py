@@ -17,7 +17,7 @@ from evalrun.engines.base import EngineConfig
 from evalrun.engines.chat_encoding import ChatEncoder
 from evalrun.engines.jobs import NOT_FINITE, Finished, GenerationJob, Span, TokenScore
 from evalrun.engines.tokenizer_queue import TokenizerQueue
-from evalrun.engines.torch import exactness, loading, matmul, packed, plain, swapping, vision
+from evalrun.engines.torch import decode_batch, exactness, loading, matmul, packed, plain, swapping, vision
 from evalrun.engines.torch.attention import Branch
 from evalrun.engines.torch.decoding import Decoder
 from evalrun.engines.torch.limits import BatchLimits, fitting, free_memory
@@ -38,7 +38,7 @@ class TorchEngine:
     ) -> None:
         assert config.window is not None
         self.version = f"torch {torch.__version__}, transformers {transformers.__version__}"
-        self.network = Network(model)
+        self.network, self._vocabulary = Network(model), vocabulary
         with checkpoint.loading(config, "weights"), torch.inference_mode():
             slot_bytes = self._try_out()
         device = self.network.device
@@ -166,6 +166,6 @@ class TorchEngine:
         """Choose the paths and the matrix product. Returns the bytes of one token's keys and values."""
         self._speed_up()
         branch = Branch()
-        self.exact_length = exactness.exact_length(self.network, branch)
+        self.exact_length = exactness.exact_length(self.network, branch, self._vocabulary)
         self.network.computed_tokens = 0
-        return max(1, sum(plane[:, 0].nbytes for plane in branch.planes))
+        return max(1, decode_batch.slot_bytes(branch.planes))

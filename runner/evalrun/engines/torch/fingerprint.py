@@ -1,4 +1,4 @@
-"""What tells one model in memory from another: every byte of its tensors, and its layers' settings.
+"""What tells one model in memory from another: every byte of its tensors, its layers' settings and code.
 
 torch's version counters would be quicker, but they miss a change through `.data`.
 """
@@ -11,6 +11,8 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
+from evalrun.engines.torch import model_code
+
 _BYTES_AT_ONCE = 2**26
 # The mode changes nothing in an evaluation, and the tensors are hashed apart.
 _NOT_SETTINGS = vars(nn.Module()).keys()
@@ -18,9 +20,9 @@ _NOT_SETTINGS = vars(nn.Module()).keys()
 
 def of(model: nn.Module) -> str | None:
     """None where more than its state decides what it computes, as with a hook that steers it."""
-    if any(map(_has_foreign_code, model.modules())):
+    if (code := model_code.of(model)) is None:
         return None
-    hasher, seen = xxhash.xxh3_128(), dict[Any, str]()
+    hasher, seen = xxhash.xxh3_128(code), dict[Any, str]()
     for name, module in model.named_modules():
         settings = {key: value for key, value in vars(module).items() if key not in _NOT_SETTINGS}
         hasher.update(ascii([name, type(module), _plain(settings)]).encode())
@@ -34,11 +36,6 @@ def of(model: nn.Module) -> str | None:
             for part in torch.split(tensor.detach().contiguous().view(-1).view(torch.uint8), _BYTES_AT_ONCE):
                 hasher.update(part.cpu().numpy().data)
     return hasher.hexdigest()
-
-
-def _has_foreign_code(module: nn.Module) -> bool:
-    is_patched = "forward" in vars(module) and "_original_forward" not in vars(module)
-    return bool(is_patched or module._forward_hooks or module._forward_pre_hooks)
 
 
 def _tensors(model: nn.Module) -> Iterator[tuple[str, Tensor]]:

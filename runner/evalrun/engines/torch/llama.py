@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from evalrun.engines.torch import model_code
 from evalrun.engines.torch.attention import Attend
 from evalrun.engines.torch.matmul import PackedLinear
 
@@ -15,10 +16,9 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
 
 def suits(model: Any) -> bool:
-    """Packed layers show that the model is in float32 on a CPU, and that no caller has hooks in it."""
-    is_stock = type(model).__module__.startswith("transformers.models.")
+    """Packed layers show that the model is in float32 on a CPU. The pass would skip a hook or a patch."""
     is_relative = model.config.model_type in FAMILIES and model.config.hidden_act == "silu"
-    return is_stock and is_relative and isinstance(model.lm_head, PackedLinear)
+    return is_relative and isinstance(model.lm_head, PackedLinear) and model_code.is_stock(model)
 
 
 def logits(model: Any, tokens: Tensor, positions: Tensor, outputs: Tensor, attend: Attend) -> Any:

@@ -60,6 +60,12 @@ class Chunk:
         """Where the branch holds the node's whole sequence."""
         return self.visible[node - self.start].nonzero()[:, 0]
 
+    def last_slots(self, nodes: list[int], count: int) -> Tensor:
+        """[node, count]: the same for the ends of several sequences. A short one repeats its first slot."""
+        lengths = self.visible[[node - self.start for node in nodes]].cumsum(1)
+        wanted = lengths[:, -1:] + torch.arange(1 - count, 1, device=lengths.device)
+        return torch.searchsorted(lengths, wanted.clamp_min(1))
+
 
 def cuts(depths: list[int], size: int) -> Iterator[tuple[int, int]]:
     """Chunks of at most `size` nodes, equal between the ends of long branches.
@@ -115,9 +121,9 @@ def token_scores(logits: Tensor, rows: list[int], targets: list[int]) -> list[To
     """Overwrites float32 logits, since a second tensor of their size would double the memory."""
     logits = logits.float()
     torch.log_softmax(logits, -1, out=logits)
-    likeliest = argmax(logits).tolist()
-    values = zip(logits[rows, targets].tolist(), rows, targets, strict=True)
-    return [TokenScore(logprob, likeliest[row] == target) for logprob, row, target in values]
+    scored = logits[rows, targets]
+    # Values are compared, as on vLLM, so that both tokens of a tie in 16 bits are greedy.
+    return list(map(TokenScore, scored.tolist(), (scored >= logits.amax(-1)[rows]).tolist()))
 
 
 def argmax(logits: Tensor) -> Tensor:
