@@ -24,7 +24,7 @@ XML_CALL = (
 QUESTION = "Will it rain?"
 
 
-def read(tmp_path, family, written, template=None, prompt="", **fields):
+def read(tmp_path, family, written, template=None, prompt="", tools=TOOLS, **fields):
     family = families.FAMILIES[family]
     special = f'{family.special} <tool_call> </tool_call> <|tool_call> <tool_call|> <|"|>'
     family = dataclasses.replace(family, template=template or family.template, special=special)
@@ -34,7 +34,7 @@ def read(tmp_path, family, written, template=None, prompt="", **fields):
     example = tool_prompts.call_format(
         ChatTemplate(text=tokenizer.chat_template, variables={"bos_token": ""})
     )
-    request = GenerationRequest(prompt, 99, tools=tuple(TOOLS), tool_format=example, **fields)
+    request = GenerationRequest(prompt, 99, tools=tuple(tools), tool_format=example, **fields)
     tokens = tokenizer.encode(written + family.turn_end, add_special_tokens=False)
     reader = ToolCallReader(models.config(tmp_path), vocabulary)
     reply = reader.read(request, tokens, Generated(vocabulary.decode(tokens)))
@@ -55,6 +55,26 @@ def test_the_parser_follows_from_the_chat_template(tmp_path, family, template, w
         "Let me look.",
         [ARGUMENTS] * 2,
     )
+
+
+def test_values_in_tags_have_their_schemas_types_and_keep_their_white_space(tmp_path):
+    values = {"place": {"zip": "1"}, "code": "    return 1\n", "level": 2, "zip": "10115", "tags": ["a"]}
+    properties = {
+        "place": {"anyOf": [{"$ref": "#/$defs/Place"}, {"type": "null"}]},
+        "code": {"type": "string"},
+        "level": {"enum": [1, 2]},
+        "zip": {"$ref": "#/$defs/Zip"},
+        "tags": {"allOf": [{"$ref": "#/$defs/Tags"}]},
+    }
+    tags = {"anyOf": [{"$ref": "#/$defs/Tags"}, {"type": "array"}]}
+    schema = {"properties": properties, "$defs": {"Place": SCHEMA, "Zip": {"type": "string"}, "Tags": tags}}
+    tools = [{"type": "function", "function": {"name": "edit", "parameters": schema}}]
+    written = "".join(
+        f"<parameter={name}>\n{value if isinstance(value, str) else json.dumps(value)}\n</parameter>\n"
+        for name, value in values.items()
+    )
+    written = f"<tool_call>\n<function=edit>\n{written}</function>\n</tool_call>"
+    assert read(tmp_path, "qwen3", written, "qwen3_coder", tools=tools)[1] == [values]
 
 
 def test_a_call_in_a_thought_is_none(tmp_path):

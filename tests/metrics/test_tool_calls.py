@@ -58,6 +58,43 @@ CASES = [
     ([], [OSLO], 0),
     ([], None, 0),
 ]
+LACKS_A_BRACE = f"<tool_call>{json.dumps(ROME)[:-1]}</tool_call>"
+WRITTEN = [
+    ([OSLO, ROME], "[weather(city='Oslo', days=1), weather(city='Rome')]", 1),
+    ([OSLO, ROME], "weather(city='Oslo', days=2**3 / 8);\nweather(city='Rome')", 1),
+    ([OSLO], '```python\n[weather(city="Oslo", days=1)]\n```', 1),
+    ([ROME], "['weather(city=\"Rome\")']", 1),
+    ([ROME], "<think>[clock()]?</think>[weather(city='Rome')]<|eot_id|>", 1),
+    ([ROME], "[weather('Rome')]", 0),
+    ([ROME], "[weather(city='Rome', city='Rome')]", 0),
+    ([OSLO], "[weather(city='Oslo', days=9**9**9**9)]", 0),
+    ([OSLO], "[weather(city='Oslo', days=-1)]", 0),
+    ([call("clock")], "clock()", 1),
+    ([OSLO, ROME], "Looking." + "".join(f"<tool_call>{json.dumps(c)}</tool_call>" for c in (OSLO, ROME)), 1),
+    ([ROME], f"[TOOL_CALLS]{json.dumps([ROME])}", 1),
+    ([ROME], '[TOOL_CALLS]weather[ARGS]{"city": "Rome"}', 1),
+    ([ROME], f"<tool_call>{json.dumps(ROME)}</tool_call>{LACKS_A_BRACE}", 0),
+    ([ROME], ["Let me look.", {"weather": '{"city": "Rome"}'}], 1),
+    ([call("weather", city="<think>")], [call("weather", city="<think>")], 1),
+    ([call("clock")], [{"name": "clock", "arguments": "null"}], 1),
+    ([], "[weather(city='Rome')]", 0),
+    ([], "[weather(city=?)]", 0),
+    ([], "[weather(city='Ro", 0),
+    ([], "Here is the call:\n[rain(city='Rome')]", 0),
+    ([], LACKS_A_BRACE, 0),
+    ([], '{"arguments": {"city": "Rome"}, "name": "weather"', 0),
+    ([], [{"python": "print(1)"}], 0),
+    ([], "<think>No tool fits", 0),
+    ([], message(content=""), 0),
+    ([], message(content="No.") | {"refusal": "No."}, 0),
+    ([], "Error during inference: 500", 0),
+    ([], "I could use weather(city='Rome'), but it does not fit.", 1),
+    ([], "O(n)", 1),
+    ([], "[]", 1),
+    ([], '{"tool_calls": []}', 1),
+    ([], '{"text": "No tool fits."}', 1),
+    ([], '<function_call> {"name": "no_function", "arguments": {}}', 1),
+]
 
 
 def rows(cases):
@@ -76,13 +113,36 @@ def test_recorded_calls(bench):
     assert outcome.result["unparsed"] == 1
 
 
+def test_calls_that_a_recorded_text_spells(bench):
+    outcome = bench.score("tool_call", rows(WRITTEN))
+    scores = zip(WRITTEN, outcome.column("eval_score"), strict=True)
+    assert [(reply, score) for (_, reply, right), score in scores if score != right] == []
+
+
+def test_where_no_call_is_right_a_reply_that_failed_earns_nothing(bench):
+    replies = [
+        (chat("No tool fits."), 1, []),
+        (chat("Let me", "length"), 0, ["truncated"]),
+        (chat(LACKS_A_BRACE[:30], "length"), 0, ["truncated"]),
+        (chat("No.", "content_filter"), 0, ["filtered"]),
+        (chat(""), 0, ["unparsed"]),
+        (chat(LACKS_A_BRACE), 0, ["unparsed", "call_in_text"]),
+        (chat("[weather(city='Rome')]"), 0, ["unparsed", "call_in_text"]),
+    ]
+    given = [{"question": str(n), "tools": TOOLS, "calls": []} for n in range(len(replies))]
+    with ScriptedEndpoint(lambda request: replies[int(request.text)][0]) as server:
+        outcome = bench.run(bench.evaluator("tool_call", given), model=served(server))
+    assert [(s["eval_score"], s["eval_flags"]) for s in outcome.samples] == [each[1:] for each in replies]
+    assert "In 2 of 7 rows a reply holds a call that was not read" in str(outcome.result["warnings"])
+
+
 def test_samples_vote(bench):
     outcome = bench.score("tool_call", rows([([OSLO], [[OSLO], message(OSLO), [ROME], "No."])]))
     assert outcome.values == {"tool_call_match": 0.5, "majority": 1, "pass@4": 1}
 
 
 def test_a_call_that_was_left_in_the_text_is_counted(bench):
-    outcome = bench.score("tool_call", rows([([OSLO], f"<tool_call>{json.dumps(OSLO)}</tool_call>")]))
+    outcome = bench.score("tool_call", rows([([ROME], LACKS_A_BRACE)]))
     assert outcome.column("eval_flags") == [["unparsed", "call_in_text"]]
 
 

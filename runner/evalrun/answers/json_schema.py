@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NoReturn
 
+from evalrun.answers import formats
 from evalrun.core.errors import InvalidRow
 from evalrun.core.values import is_too_deep
 
@@ -49,7 +52,18 @@ def validator(text: str) -> Any:
         raise InvalidRow(
             "invalid_schema", f"in the schema at {error.json_path}: {error.message:.200}"
         ) from error
-    return kind(schema, registry=referencing.Registry())
+    if is_named:
+        del schema["$schema"]  # or else a $ref to the root would go back to the library's own class
+    exact = jsonschema.validators.extend(kind, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+    return exact(schema, registry=referencing.Registry(), format_checker=formats.checker())
+
+
+def _multiple_of(checking: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
+    """As the numbers are written: among floats, 19.99 is no multiple of 0.01, and 10**310 overflows."""
+    import jsonschema
+
+    if checking.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value!r:.80} is not a multiple of {step}")
 
 
 def _strict(text: str) -> Any:

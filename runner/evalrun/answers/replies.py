@@ -48,8 +48,8 @@ class Reply:
         return replace(self, answer=self.said) if has_ended else self
 
     def unread(self) -> "Reply":
-        """The same reply, once it turns out that nothing can be made of its answer."""
-        return replace(self, answer="", outcome="unparsed" if self.outcome == "answered" else self.outcome)
+        """What a task gets in its place, once it turns out that grading cannot bear it."""
+        return Reply("", "", "", self.outcome if self.is_stopped else "unparsed")
 
 
 def read(

@@ -5,9 +5,13 @@ import re
 from typing import Any
 
 from evalrun.core.requests import Message
+from evalrun.core.values import is_too_deep
 
 CALL_MARKUP = re.compile(
-    r'<\|?tool_call|\[TOOL_CALLS\]|<function=|"name"\s*:[^{}]{1,200}"(?:arguments|parameters)"'
+    r"<[|｜]?(?:\w{1,12}:)?(?:tool[_▁]?call|tool_use|function_call|python_tag|start_action|action_start)"
+    r"|\[TOOL_CALLS\]|<function=|<invoke name=|\bto=functions\.|\bfunctools\[|```tool_code"
+    r"""|["']name["']\s*:[^{}]{1,200}["'](?:arguments|parameters)["']|\{\s*["']arguments["']\s*:""",
+    re.IGNORECASE,
 )
 """Signs of a call in a text from which none was read."""
 PROBE_NAME = "evalrun_probe"
@@ -39,9 +43,12 @@ def parsed_arguments(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return arguments
     try:
-        return json.loads(arguments.strip() or "{}", parse_constant=str, parse_float=_finite)
+        parsed = json.loads(arguments.strip() or "{}", parse_constant=str, parse_float=_finite)
     except (ValueError, RecursionError):
         return arguments
+    if parsed is None:  # as some servers write no arguments
+        return {}
+    return arguments if is_too_deep([parsed]) else parsed
 
 
 def _finite(text: str) -> float | str:

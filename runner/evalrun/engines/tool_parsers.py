@@ -28,6 +28,7 @@ from evalrun.core.warnings import warn
 from evalrun.engines import checkpoint
 from evalrun.engines.base import EngineConfig
 from evalrun.engines.stopping import answer_start, cut_at_stop, opens_thinking
+from evalrun.engines.tool_types import with_plain_types
 from evalrun.engines.vocabulary import Tokens, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class ToolCallReader:
         if form not in self._parsers:
             self._parsers[form] = self._named(*form) if request.tool_parser else self._found(form[1])
         thought, answer = self._split(tokens, request.stop, opens_thinking(str(request.prompt)))
-        text, calls = _parse(self._parsers[form], answer, request.tools)
+        text, calls = _parse(self._parsers[form], answer, list(map(with_plain_types, request.tools)))
         if not calls:
             is_broken = CALL_MARKUP.search(answer.text)  # its markers may be special tokens, which are hidden
             return replace(reply, text=self._shown(thought) + answer.text) if is_broken else reply
@@ -144,7 +145,7 @@ class ToolCallReader:
 
         # To another family's template the end token would be text.
         text = answer.text + answer.end if template is self._own_template else answer.text
-        message = parse_response(text, template, prefix="", tools=tools if casts else None)
+        message = parse_response(text, _keeping_text(template), prefix="", tools=tools if casts else None)
         functions = [call["function"] for call in message.get("tool_calls", [])]
         return message.get("content", ""), [
             (str(each["name"]), each.get("arguments", {})) for each in functions
@@ -162,6 +163,15 @@ class ToolCallReader:
         if example and not self._reads_back(parser, example):
             warn(f"model.toolParser {name} does not read a call as the chat template writes it.")
         return parser
+
+
+def _keeping_text(template: Any) -> Any:
+    """Qwen3-Coder's tags put a line break on each side of a value. Further white space is the value's own."""
+    if isinstance(template, dict):
+        return {name: _keeping_text(part) for name, part in template.items()}
+    if isinstance(template, str):
+        return template.replace(r"\s*(?P<value>.*?)\s*</parameter>", r"\n?(?P<value>.*?)\n?</parameter>")
+    return template
 
 
 def _parse(parser: _Parser, answer: _Answer, tools: Sequence[Message]) -> _Parsed:

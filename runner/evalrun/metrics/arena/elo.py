@@ -147,6 +147,7 @@ def _is_response(row: Row) -> bool:
 
 def _question(row: Row) -> str:
     texts = [text.strip() for text in setting(row).values()]
+    texts += row.keys.get("images", [])
     return digest(texts) if any(texts) else ""
 
 

@@ -1,38 +1,25 @@
 """tool_call: a request, the tools on offer, and the calls that are right. BFCL's columns need no mapping."""
 
 import json
+import re
 from typing import Any
 
 from evalrun.answers.tool_calls import Call, sent_name
+from evalrun.answers.written_calls import read_call
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import Message
-from evalrun.core.tool_calls import openai_call, parsed_arguments
+from evalrun.core.tool_calls import openai_call
 from evalrun.core.values import as_list, as_structure
 from evalrun.tasks.eval_types import tool_schemas
 from evalrun.tasks.eval_types.base import Cells, EvalType, Keys
 from evalrun.tasks.eval_types.freeform import FREEFORM
 
+RECORDED_CALLS = '{"text": '
+"""How a recorded reply begins that is a list of calls."""
 _BFCL_COLUMNS = {"tools": "function", "calls": "ground_truth"}
-_ARGUMENTS = ("arguments", "parameters", "args", "input")
+_BFCL_FAILURE = re.compile(r"Error(?: during inference|\Z)")
+"""What BFCL records in place of a reply when its request failed."""
 _FORM = 'a list such as [{"name": "f", "arguments": {"x": 1}}], or [] where no call is right'
-
-
-def read_call(value: Any) -> Call | None:
-    """From {name, arguments}, OpenAI's form around it, or BFCL's {NAME: arguments}. Otherwise None."""
-    if not isinstance(value := as_structure(value), dict):
-        return None
-    filled = {name: member for name, member in value.items() if member is not None}
-    if isinstance(inner := filled.get("function"), dict) and isinstance(inner.get("name"), str):
-        return read_call(inner)
-    if isinstance(filled.get("name"), str):
-        given = [filled[name] for name in _ARGUMENTS if name in filled]
-        if given or filled.keys() <= {"name", "id", "type"}:
-            return {"name": filled["name"], "arguments": parsed_arguments(given[0]) if given else {}}
-    elif len(filled) == 1 and "role" not in filled:
-        [(name, arguments)] = filled.items()
-        if isinstance(arguments, dict) or str(arguments).startswith("{"):
-            return {"name": name, "arguments": parsed_arguments(arguments)}
-    return None
 
 
 def conversation(messages: list[Any]) -> list[Any]:
@@ -94,25 +81,52 @@ def _expected(value: Any) -> Call:
 
 
 def _reply(cells: Cells, keys: Keys, value: Any) -> str:
-    """As the JSON of a text and its calls. A text that spells no calls is a reply without any."""
-    if value is None or (isinstance(value, str) and not value.strip()):
+    """A text stays as it is, to be read like any reply. A list of calls becomes JSON."""
+    if value is None:
         return ""
     message = _as_message(as_structure(value))
     if message is None and not isinstance(value, str):
         problem = f"the prediction is neither a list of calls nor an assistant's message: {value!r:.80}"
         raise InvalidRow("invalid_prediction", problem)
-    return json.dumps(message or {"text": value, "calls": []})
+    text, calls = message or (value, None)
+    if calls is None and not text.startswith(RECORDED_CALLS):
+        return "" if _BFCL_FAILURE.match(text) else text
+    # An argument that holds a thinking tag starts no thought.
+    return json.dumps({"text": "", "calls": calls or []}).replace("<", "\\u003c")
 
 
-def _as_message(value: Any) -> Message | None:
+def _as_message(value: Any) -> tuple[str, list[Call] | None] | None:
+    """Its text and its calls. Only an empty list says by itself that no call was made."""
     text = ""
     if _is_message(value):
-        text, value = value.get("content"), value.get("tool_calls") or value.get("function_call") or []
-        if isinstance(text, list) and any(read_call(part) for part in text):  # Anthropic's blocks
-            text, value = "", [part for part in text if read_call(part)]
-        value = as_structure(value)
-    calls = list(map(read_call, value if isinstance(value, list) else [value]))
-    return None if None in calls else {"text": text if isinstance(text, str) else "", "calls": calls}
+        content, is_refused = value.get("content"), value.get("refusal")
+        listed = as_structure(value.get("tool_calls") or value.get("function_call") or [])
+        parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+        text = content if isinstance(content, str) else "".join(str(part.get("text") or "") for part in parts)
+        is_told = value.keys() == {"tool_calls"}
+        value = listed or [part for part in parts if read_call(part)]  # Anthropic's blocks
+        if is_refused or not (value or is_told):
+            return "" if is_refused else text, None
+    if isinstance(value, list) and value and _is_one_reply(value):
+        value = [part for part in value if not isinstance(part, str)]
+    calls = list(map(_made, value)) if isinstance(value, list) else [read_call(value)]
+    return None if None in calls else (text, list(filter(None, calls)))
+
+
+def _made(value: Any) -> Call | None:
+    """In BFCL's form a call keeps whatever the model wrote for its arguments, such as a program."""
+    if (call := read_call(value)) or not isinstance(value, dict) or len(value) != 1:
+        return call
+    [(name, arguments)] = value.items()
+    return {"name": name, "arguments": arguments} if isinstance(arguments, str) else None
+
+
+def _is_one_reply(items: list[Any]) -> bool:
+    """Calls alone, or texts among calls in BFCL's form, as it records the parts of Gemini's reply."""
+    calls = [item for item in items if not isinstance(item, str)]
+    if not all(isinstance(call, dict) and not _is_message(call) for call in calls):
+        return False
+    return len(calls) == len(items) or (bool(calls) and all(len(call) == 1 for call in calls))
 
 
 def _is_message(value: Any) -> bool:
@@ -129,6 +143,6 @@ TOOL_CALL = EvalType(
     default_metric=lambda evaluator, keys: "tool_call_match",
     template=FREEFORM.template,
     reply=_reply,
-    is_one_reply=lambda items: all(isinstance(item, dict) and not _is_message(item) for item in items),
+    is_one_reply=_is_one_reply,
     has_tools=True,
 )

@@ -36,6 +36,11 @@ def call_format(template: ChatTemplate | None) -> str:
     return _probed(template.model_dump_json())[1] if template else _tagged(_PROBE_CALL)
 
 
+def were_read_otherwise(written: str) -> bool:
+    """Whether an earlier release may have stored other arguments: for a `call_format` that is no JSON."""
+    return bool(written) and f'"{PROBE_NAME}"' not in written
+
+
 def in_words(messages: list[Message], tools: Sequence[Message]) -> list[Message]:
     """For a template that knows no tools: they, the calls and the results as text, in Hermes' form."""
     instruction = _INSTRUCTION.format("\n".join(json.dumps(each, ensure_ascii=False) for each in tools))
