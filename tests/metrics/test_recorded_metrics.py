@@ -41,9 +41,9 @@ def test_stock_math_verify_scores_as_the_library_does_and_counts_golds_it_cannot
     assert (run.result["unparsed"], run.result["notes"]) == (2, {"gold_unparsed": 1})
 
 
-def test_stock_math_verify_past_the_time_limit_is_invalid_and_not_wrong(bench, monkeypatch):
+def test_stock_math_verify_past_the_time_limit_on_its_gold_is_invalid_and_not_wrong(bench, monkeypatch):
     monkeypatch.setattr("evalrun.stages.scoring.pool.CPU_SECONDS_PER_REPLY", 2)
-    rows = qa(("5", "\\boxed{7^{7^{7^{7^{7}}}}}"), ("5", "5"))
+    rows = qa(("$7^{7^{7^{7^{7}}}}$", "5"), ("5", "5"))
     run = bench.score("key2_qa", rows, metrics=["stock_math_verify"], maxInvalid=0.5)
     assert (run.result["errors"], run.column("eval_score")) == ({"timeout": 1}, [None, 1])
 
@@ -190,9 +190,9 @@ def test_clusters_widen_the_interval(bench):
     assert clustered["stderr"] == pytest.approx((0.25 / 9) ** 0.5)
 
 
-def test_a_checker_that_hangs_costs_only_its_row(bench, monkeypatch):
+def test_a_reply_on_which_the_checker_hangs_earns_nothing_and_stays_in_the_count(bench, monkeypatch):
     monkeypatch.setattr("evalrun.stages.scoring.pool.CPU_SECONDS_PER_REPLY", 2)
     rows = qa(("2x", "\\boxed{x+x}"), ("5", "\\boxed{7^{7^{7^{7^{7}}}}}"), *[("5", "5")] * 30)
-    run = bench.score("key2_qa", rows, maxInvalid=0.5)
-    assert run.result["errors"] == {"timeout": 1}
-    assert run.column("eval_score") == [1, None, *[1] * 30]
+    run = bench.score("key2_qa", rows)
+    assert (run.result["errors"], run.result["unparsed"], run.result["notes"]) == ({}, 1, {"ungradable": 1})
+    assert run.column("eval_score") == [1, 0, *[1] * 30]

@@ -152,7 +152,7 @@ def test_every_long_list_in_a_row_is_cut_in_the_report_and_whole_in_the_viewer(p
     misses = report.Misses()
     misses.add(1, 0)
     misses.draw(io.BytesIO(json.dumps(sample).encode()), described, 1)
-    assert said in misses.drawn[0]
-    assert misses.drawn[0].count("[2,000 characters left out]") == 4
+    assert said in misses.wrong.drawn[0]
+    assert misses.wrong.drawn[0].count("[2,000 characters left out]") == 4
     whole = report.environment().get_template("parts.html").module.sample(cards.card(1, sample, described))
     assert whole.count("x" * 5000) == 9

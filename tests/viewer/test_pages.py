@@ -38,7 +38,7 @@ def test_the_leaderboard_ranks_with_intervals_and_draws_the_curve(page, site):
 
 
 @pytest.mark.parametrize(
-    ("only", "rows"), [("wrong", [1]), ("truncated", [2]), ("unparsed", [2, 3]), ("invalid", [4])]
+    ("only", "rows"), [("wrong", [1]), ("truncated", [2]), ("unparsed", [3]), ("invalid", [4])]
 )
 def test_samples_are_filtered(page, site, only, rows):
     open_samples(page, site, "odd")

@@ -13,7 +13,7 @@ from evalrun.statistics import aggregates, intervals
 from evalrun_api.provenance import EvaluatorProvenance
 from evalrun_viewer.spool import Spool
 
-FILTERS = ("wrong", "right", "truncated", "unparsed", "invalid")
+FILTERS = ("wrong", "right", "truncated", "filtered", "unparsed", "invalid")
 _NOT_SEARCHED = ("id", "metrics", "valid", "score")
 
 

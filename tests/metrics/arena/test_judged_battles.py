@@ -70,7 +70,7 @@ def test_blank_and_equal_responses_need_no_judge_and_votes_count_beside_them(ben
         run = judged(bench, server, rows)
     assert server.requests == []
     assert run.column("eval_score") == pytest.approx([5 / 6, 5 / 6, 1 / 6, 1 / 6, 1, None])
-    assert [run.result[name] for name in ("unparsed", "truncated", "notes")] == [2, 1, {"no_battle": 1}]
+    assert [run.result[name] for name in ("unparsed", "truncated", "notes")] == [1, 1, {"no_battle": 1}]
     assert run.result["arena"]["winRates"]["P"] == {"Q": 0.75, "R": 1, "S": 1}
 
 

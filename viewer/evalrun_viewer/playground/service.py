@@ -12,13 +12,12 @@ from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.core.requests import Episode, EpisodeRequest, Failure, GenerationRequest, Outcome
 from evalrun.engines.base import Engine, stream
 from evalrun.models import pinning
-from evalrun.plan.execution import secret
+from evalrun.plan import api_keys
 from evalrun.sandbox.protocol import ExecutionResult
 from evalrun.sandbox.sessions import Sessions
 from evalrun.storage import NotFound, Storage
 from evalrun.tasks.prompts.conversation import turn
 from evalrun_api.model import Model
-from evalrun_api.reports import MODEL_API_KEY
 from evalrun_viewer.playground.conversation import LIMITS, PRELOADED, Conversation, Event
 
 log = logging.getLogger(__name__)
@@ -129,7 +128,9 @@ class Playground:
         return None
 
     def _start_engine(self) -> Engine:
-        config = pinning.engine_config(self._storage, self.model, self._pinned, api_key=secret(MODEL_API_KEY))
+        config = pinning.engine_config(
+            self._storage, self.model, self._pinned, api_key=api_keys.of_model(self.model)
+        )
         return engines.start(self._pinned.engine, config)
 
     def _close_engine(self) -> None:

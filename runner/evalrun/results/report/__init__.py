@@ -43,28 +43,39 @@ def environment(*packages: str) -> jinja2.Environment:
 
 
 @dataclass
-class Misses:
-    """One evaluator's wrong and invalid rows."""
-
+class _Rows:
     count: int = 0
     drawn: list[Markup] = field(default_factory=list)
-    _places: list[tuple[int, int, Sequence[str]]] = field(default_factory=list)
+    places: list[tuple[int, int, Sequence[str]]] = field(default_factory=list)
 
-    def add(self, line: int, start: int, choices: Sequence[str] = ()) -> None:
-        """`start` is where the row's line begins in samples.jsonl."""
-        self.count += 1
-        if len(self._places) < _MISSES_SHOWN:
-            self._places.append((line, start, choices))
+
+@dataclass
+class Misses:
+    """One evaluator's rows that lost points or are invalid."""
+
+    wrong: _Rows = field(default_factory=_Rows)
+    unanswered: _Rows = field(default_factory=_Rows)
+
+    def add(
+        self, line: int, start: int, choices: Sequence[str] = (), marks: Sequence[str] = ("wrong",)
+    ) -> None:
+        """`start` is where the row's line begins in samples.jsonl. `marks` are from `cards.marks`."""
+        rows = self.wrong if marks[0] in cards.MISSES else self.unanswered
+        rows.count += 1
+        if len(rows.places) < _MISSES_SHOWN:
+            rows.places.append((line, start, choices))
 
     def draw(self, samples: IO[bytes], described: EvaluatorProvenance, evaluators: int) -> None:
         """As many of the first as fit into the evaluator's share of the page."""
-        room = _BYTES_FOR_MISSES // evaluators
-        for line, start, choices in self._places:
-            samples.seek(start)
-            html = _card(line, samples.readline(), described, choices)
-            if (room := room - len(_encoded(html))) < 0:
-                break
-            self.drawn.append(html)
+        kinds = [rows for rows in (self.wrong, self.unanswered) if rows.count]
+        for rows in kinds:
+            room = _BYTES_FOR_MISSES // (evaluators * len(kinds))
+            for line, start, choices in rows.places:
+                samples.seek(start)
+                html = _card(line, samples.readline(), described, choices)
+                if (room := room - len(_encoded(html))) < 0:
+                    break
+                rows.drawn.append(html)
 
 
 def page(summary: Summary, misses: Mapping[str, Misses]) -> bytes:

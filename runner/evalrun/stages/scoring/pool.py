@@ -7,6 +7,7 @@ Batches and their samples pass through files, so a row's texts are in memory onl
 """
 
 import copyreg
+import io
 import os
 import pickle
 import shutil
@@ -16,7 +17,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import count
 from multiprocessing import get_context
 from operator import attrgetter
@@ -30,6 +31,7 @@ from evalrun.core import cpus, parent_process
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import Likelihood
 from evalrun.evaluators import task_for
+from evalrun.stages.scoring import blame
 from evalrun.stages.scoring.samples import RowScorer, Scored
 from evalrun.tasks.protocol import AnsweredRow, Task
 from evalrun.tasks.rows.row import Row
@@ -106,7 +108,9 @@ class ScoringPool:
             and sum(batch.size for batch in running) > ahead * _LARGEST_BATCH_BYTES
         )
 
-    def _start(self, answered_rows: Iterator[AnsweredRow], path: Path, alone: bool) -> _Batch | None:
+    def _start(
+        self, answered_rows: Iterator[AnsweredRow], path: Path, alone: bool, ungradable: Sequence[int] = ()
+    ) -> _Batch | None:
         """Takes one batch, if any row is left."""
         rows, seconds = list[Row](), float(_WALL_SECONDS)
         with path.open("wb") as file:
@@ -123,7 +127,7 @@ class ScoringPool:
         if not rows:
             return None
         arguments = [self._task.evaluator, self._task.metric_names, self._task.state, path, len(rows), alone]
-        future = self._pool.schedule(_score_batch, arguments, timeout=seconds)
+        future = self._pool.schedule(_score_batch, [*arguments, ungradable], timeout=seconds)
         return _Batch(path, rows, size, cast("Future[list[Scored]]", future))
 
     def _finish(self, batch: _Batch, samples: IO[bytes]) -> Iterable[tuple[Row, Scored]]:
@@ -148,8 +152,28 @@ class ScoringPool:
                 cause = InvalidRow("timeout", "scoring did not end within its time limit")
             [answered] = _read(batch.path, 1)
             _remove(batch)
+            # Waiting too long, unlike computing too long, is the fault of what was waited for.
+            if isinstance(error, ProcessExpired):
+                found = blame.culprits(answered, lambda each: self._is_graded(each, batch.path))
+                if found and (scored := self._tried(answered, batch.path, samples, found)):
+                    return scored
             answered.row.refuse(cause)
             return RowScorer(self._task).score(answered, samples)
+
+    def _is_graded(self, answered: AnsweredRow, path: Path) -> bool:
+        scored = self._tried(answered, path, io.BytesIO())
+        return scored is not None and not scored.error
+
+    def _tried(
+        self, answered: AnsweredRow, path: Path, samples: IO[bytes], ungradable: Sequence[int] = ()
+    ) -> Scored | None:
+        batch = self._start(iter([replace(answered, row=replace(answered.row))]), path, True, ungradable)
+        assert batch
+        try:
+            return _collect(batch, samples)[0]
+        except (ProcessExpired, TimeoutError):
+            _remove(batch)
+            return None
 
 
 def _collect(batch: _Batch, samples: IO[bytes]) -> list[Scored]:
@@ -176,7 +200,13 @@ def _read(path: Path, rows: int) -> list[AnsweredRow]:
 
 
 def _score_batch(
-    evaluator: Evaluator, names: Sequence[str], state: str, path: Path, rows: int, alone: bool
+    evaluator: Evaluator,
+    names: Sequence[str],
+    state: str,
+    path: Path,
+    rows: int,
+    alone: bool,
+    ungradable: Sequence[int],
 ) -> list[Scored]:
     scorer = RowScorer(task := task_for(evaluator, names, state))
     task.before_batch()
@@ -189,7 +219,7 @@ def _score_batch(
         with _lines_of(path).open("wb") as lines:
             for answered in _read(path, rows):
                 signal.setitimer(signal.ITIMER_PROF, seconds * max(1, len(answered.replies)))
-                scored.append(scorer.score(answered, lines))
+                scored.append(scorer.score(answered, lines, ungradable))
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     return scored

@@ -1,17 +1,23 @@
 """Scoring one row: its line in samples.jsonl, and the figures that the summary is made of."""
 
+import io
 import json
+import logging
+from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
 
-from evalrun.core.errors import InvalidRow
+from evalrun.core.errors import EvalrunError, InvalidRow
+from evalrun.metrics.tool_calls import CALL_IN_TEXT
 from evalrun.results.columns import added_names
-from evalrun.stages.scoring import credit
+from evalrun.stages.scoring import blame, credit
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Task
 
-TOOL_CALL, ONLY_TOOL_CALL = "tool_call", "only_tool_call"
+log = logging.getLogger(__name__)
+
+TOOL_CALL, ONLY_TOOL_CALL, UNGRADABLE = "tool_call", "only_tool_call", "ungradable"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 # From here on a line is written piece by piece, which is slower but makes no copy of the whole.
 _LONG_ROW_CHARACTERS = 2**18
@@ -37,12 +43,37 @@ class RowScorer:
         self._task, self._metrics = task, task.metrics
         self._names = added_names(task.evaluator.output_columns)
 
-    def score(self, answered: AnsweredRow, lines: IO[bytes]) -> Scored:
-        """Writes the row's line. It is valid for all its metrics or for none, so they share a row count."""
+    def score(self, answered: AnsweredRow, lines: IO[bytes], ungradable: Sequence[int] = ()) -> Scored:
+        """Writes the row's line. It is valid for all its metrics or for none, so they share a row count.
+
+        `ungradable` are the replies that are known to break grading.
+        """
+        known = dict(answered.grades)
+        try:
+            return self._score(answered, lines, ungradable)
+        except (EvalrunError, OSError):  # the machine's fault, and no row's
+            raise
+        except Exception as error:
+            log.debug("Grading %s raised.", answered.row.place, exc_info=True)
+            cause = InvalidRow("metric_error", f"grading raised {error!r:.300}")
+        answered.grades = known
+        found = [*ungradable, *blame.culprits(blame.without(answered, ungradable), self._is_graded)]
+        if not (found and self._is_graded(blame.without(answered, found))):
+            answered.row.refuse(cause)
+        return self._score(answered, lines, found)
+
+    def _is_graded(self, answered: AnsweredRow) -> bool:
+        try:
+            return not self._score(answered, io.BytesIO(), ()).error
+        except Exception:
+            return False
+
+    def _score(self, answered: AnsweredRow, lines: IO[bytes], ungradable: Sequence[int]) -> Scored:
         row = answered.row
         grades: Sequence[Grade] = []
         try:
-            grades = [] if row.error else credit.withheld(answered, self._metrics, self._task.grade(answered))
+            given = blame.without(answered, ungradable) if ungradable else answered
+            grades = [] if row.error else credit.withheld(given, self._metrics, self._task.grade(given))
         except InvalidRow as cause:
             row.refuse(cause)
         truncated = sum(reply.is_cut_off for reply in answered.replies)
@@ -51,6 +82,7 @@ class RowScorer:
         if any(grade.unparsed for grade in grades):
             is_stopped = answered.replies and all(reply.is_stopped for reply in answered.replies)
             flags += [] if is_stopped else ["unparsed"]
+        flags += [UNGRADABLE] if ungradable and grades else []
         flags += sorted({note for grade in grades for note in grade.notes})
         flags += sorted({episode.ending for episode in answered.episodes} - {"answered"})
         if answered.tool_calls and not self._task.reads_tool_calls:
@@ -64,6 +96,9 @@ class RowScorer:
         is_long = (
             sum(len(reply.text) + len(reply.thinking) for reply in answered.replies) > _LONG_ROW_CHARACTERS
         )
+        events = self._task.events(row, grades) if grades else ()
+        if is_long:  # what cannot be JSON must show before a piece is written
+            deque(_ENCODER.iterencode(sample), maxlen=0)
         pieces = chain(_ENCODER.iterencode(sample), "\n") if is_long else [_ENCODER.encode(sample) + "\n"]
         line_bytes = 0
         for piece in pieces:
@@ -76,7 +111,7 @@ class RowScorer:
             flags,
             row.error,
             row.error_message,
-            self._task.events(row, grades) if grades else (),
+            events,
             len(answered.replies),
             truncated,
         )
@@ -111,14 +146,16 @@ class RowScorer:
 
 
 def tool_call_warnings(notes: Mapping[str, int], rows: int, column: str) -> list[str]:
+    unread = f"No metric reads tool calls; they are in {column}."
     findings = {
-        ONLY_TOOL_CALL: "a reply is a tool call with no answer, and was scored as unanswered",
-        TOOL_CALL: "a reply calls a tool, and only its text was scored",
+        ONLY_TOOL_CALL: f"a reply is a tool call with no answer, and was scored as unanswered. {unread}",
+        TOOL_CALL: f"a reply calls a tool, and only its text was scored. {unread}",
+        CALL_IN_TEXT: "a reply holds a call that was not read, and earned nothing. "
+        "If the calls are well formed, the tool parser does not fit the model.",
+        UNGRADABLE: "a reply made grading fail or run out of time, and earned nothing.",
     }
     return [
-        f"In {notes[flag]} of {rows} rows {finding}. No metric reads tool calls; they are in {column}."
-        for flag, finding in findings.items()
-        if flag in notes
+        f"In {notes[flag]} of {rows} rows {finding}" for flag, finding in findings.items() if flag in notes
     ]
 
 
