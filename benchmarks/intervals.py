@@ -10,6 +10,7 @@ from functools import partial
 from itertools import product
 
 from evalrun.core import cpus
+from evalrun.results import gates
 from tests.support import battles, populations, trials
 from tests.support.trials import Errors
 
@@ -34,11 +35,8 @@ KINDS = {
         partial(populations.texts, lengths=1),
         partial(populations.texts, lengths=0.5, in_bits=True),
     ],
-    "Own metrics beyond 0 to 1": [partial(populations.own_metric, skewed=each) for each in (False, True)],
+    "Own metrics without `bounds`": [partial(populations.own_metric, skewed=each) for each in (False, True)],
 }
-# Marks from 0 to 10 that are nearly always 0: a sample often holds none above 1, and then looks like a share.
-# No method can tell the two apart, so this case is shown, and has no target.
-HIDDEN_RANGE = (KINDS["Own metrics beyond 0 to 1"][0], 0.02, (30,))
 ARENAS = (
     {"models": 2, "battles": 10},
     {"models": 4, "battles": 30, "ties": 0.3},
@@ -50,8 +48,6 @@ def main(quick: bool) -> bool:
     print("| Scores | Score | Macro average | Difference | Strict gate passes a drop | Equal models fail |")
     with ProcessPoolExecutor(cpus.available()) as pool:
         reached = [_kind(name, pool, quick) for name in KINDS]
-    hidden = trials.of_score(*HIDDEN_RANGE, CLOSER_TRIALS, seed=1)
-    print(f"Marks up to 10 with a mean of 0.2, on 30 rows: {1 - hidden.missed:.1%} covered (no target)")
     for world in ARENAS:
         covered = battles.coverage(100 if quick else 500, **world)
         print(f"Ratings, {world}: {covered:.1%} covered", flush=True)
@@ -72,9 +68,7 @@ def _cases(name: str) -> list[list[Case]]:
         (trials.of_drop, product(makers, (0.2, 0.9), (0.03, 0.2), sizes)),
         (trials.of_equals, product(makers, [0.5], sizes)),
     )
-    return [
-        [partial(simulate, *point) for point in grid if point != HIDDEN_RANGE] for simulate, grid in grids
-    ]
+    return [[partial(simulate, *point) for point in grid] for simulate, grid in grids]
 
 
 def _measured(case: Case) -> Errors:
@@ -97,21 +91,16 @@ def _kind(name: str, pool: ProcessPoolExecutor, quick: bool) -> bool:
 
 
 def _gate_table(count: int) -> None:
-    print("| Rows | Flips | Equal: blocked | failed | strict | 5 points: passed | failed | strict |")
+    print("| Rows | Flips | Equal: blocked | sample | strict | failed | 6 points: passed | sample | failed |")
     plain, strict = trials.gate(0.01), trials.gate(0.01, strict=True)
+    rules = (plain, None), (plain, gates.SLACK), (strict, None)
     for rows, disagreement in product((30, 100, 500, 2000), (0.02, 0.1, 0.3)):
-        equal, worse = (trials.flipping(rows, drop, disagreement, count) for drop in (0, 0.05))
-        (a, b), (c, d) = (
-            [trials.verdicts(gate, each) for gate in (plain, strict)] for each in (equal, worse)
+        equal, worse = (trials.flipping(rows, drop, disagreement, count) for drop in (0, 0.06))
+        same, less = (
+            [trials.verdicts(gate, each, slack=slack) for gate, slack in rules] for each in (equal, worse)
         )
-        shares = (
-            count - a["passed"],
-            a["failed"],
-            count - b["passed"],
-            c["passed"],
-            c["failed"],
-            d["passed"],
-        )
+        shares = [*(count - each["passed"] for each in same), same[0]["failed"]]
+        shares += [less[0]["passed"], less[1]["passed"], less[0]["failed"]]
         figures = " | ".join(f"{each / count:.0%}" for each in shares)
         print(f"| {rows:,} | {disagreement:.0%} | {figures} |", flush=True)
 

@@ -26,6 +26,8 @@ class ModelProvenance(Record):
 class MetricProvenance(Record):
     aggregate: str
     lower_is_better: bool
+    bounds: tuple[float, float] | None = None
+    """The least and the most that a row can score, where that is known."""
 
 
 class Setup(Record):
@@ -59,6 +61,10 @@ class EvaluatorProvenance(Record):
     metrics: dict[str, MetricProvenance] = Field(min_length=1)
     columns: dict[str, str]
     """For each part that samples.jsonl adds to a row, its column."""
+    setup: Setup | None = None
+    """None in results of earlier releases."""
+    is_sample: bool = False
+    """Whether limit or sample chose the rows, or the replies were drawn at random."""
 
 
 class InferenceProvenance(Record):

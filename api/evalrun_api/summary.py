@@ -74,6 +74,8 @@ class EvaluatorResult(Record):
     valid: int
     truncated: int
     unparsed: int
+    filtered: int = 0
+    """Rows with a reply that a content filter stopped, or that the server marked as a refusal."""
     errors: dict[str, int]
     """Invalid rows by error code."""
     metrics: dict[str, Estimate]

@@ -1,7 +1,7 @@
 """The paired test and the maxDrop gate, by seeded simulation."""
 
 import re
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -58,15 +58,46 @@ def test_what_validate_says_the_rows_can_show_comes_true_about_four_times_in_fiv
     assert (failed / 300, passed / 300) == pytest.approx((0.82, 0.82), abs=0.08)
 
 
-def test_unchanged_rows_pass_a_strict_gate_once_there_are_as_many_as_it_asked_for():
-    def finding(rows):
-        return gates.drop(gate(0.01, strict=True), change([0.5] * rows, [0.5] * rows), 1)
+@cache
+def flipped(rows, lost, gained):
+    numbers = np.arange(rows)
+    return change((numbers < lost) | (numbers >= lost + gained), numbers >= lost).difference
 
-    verdict, message = finding(100)
-    needed = int(re.search(r"about (\d+) rows", message)[1])
-    # (1 - 0.01) ** 368 is 2.5%.
-    assert (verdict, needed) == ("inconclusive", pytest.approx(368, rel=0.03))
-    assert [finding(round(needed * factor))[0] for factor in (0.95, 1.05)] == ["inconclusive", "passed"]
+
+def drawn(generator, rows, drop, disagreement):
+    lost, gained, _ = generator.multinomial(rows, [drop + disagreement / 2, disagreement / 2, 0])
+    return flipped(rows, lost, gained)
+
+
+def test_unchanged_rows_pass_a_strict_gate_once_a_drop_would_have_shown():
+    """(1 - 0.01) ** 368 is 2.5%."""
+    verdicts = trials.verdicts(gate(0.01, strict=True), [flipped(350, 0, 0), flipped(390, 0, 0)])
+    assert list(verdicts) == ["inconclusive", "passed"]
+
+
+@pytest.mark.parametrize("rows", [5, 30, 60, 100, 400])
+@pytest.mark.parametrize("disagreement", [0, 0.1, 0.5])
+@pytest.mark.parametrize("allowed", [0, 0.05])
+def test_on_a_sample_a_drop_5_points_beyond_max_drop_seldom_passes(rows, disagreement, allowed):
+    generator = np.random.default_rng(0)
+    found = [drawn(generator, rows, allowed + 0.05, disagreement) for _ in range(200)]
+    assert trials.verdicts(gate(allowed), found, slack=gates.SLACK)["passed"] <= 0.05 * 200
+
+
+@pytest.mark.parametrize(("strict", "slack"), [(False, None), (False, gates.SLACK), (True, None)])
+@pytest.mark.parametrize("disagreement", [0.02, 0.2])
+@pytest.mark.parametrize("drop", [0, 0.1])
+def test_the_rows_that_a_gate_asks_for_decide_it_four_times_in_five(strict, slack, disagreement, drop):
+    generator, decided = np.random.default_rng(0), []
+
+    def finding(rows):
+        found = gates.Change(drawn(generator, rows, drop, disagreement), False, slack=slack)
+        return gates.drop(gate(0.03, strict=strict), found, 1)
+
+    while len(decided) < 40:
+        if needed := re.search(r"about (\d+) rows", finding(30)[1]):
+            decided.append(finding(int(needed[1]))[0] != "inconclusive")
+    assert np.mean(decided) >= 0.8
 
 
 def test_more_gates_ask_for_more_evidence():

@@ -51,13 +51,30 @@ def test_a_shares_interval_covers_93_percent_at_every_rate(count):
         (populations.right_or_wrong, 0.9, (2,) * 20),
         (populations.right_or_wrong, 0.5, (3, 100, 100)),
         (partial(populations.texts, lengths=1), 0.5, (10,)),
-        (partial(populations.own_metric, skewed=True), 0.02, (5,)),
+        (partial(populations.own_metric, skewed=True), 0.5, (100,)),
+        (partial(populations.own_metric, bounds=(0, 10)), 0.02, (30,)),
     ],
 )
 def test_intervals_cover_93_percent_on_small_sets(make, rate, sizes):
     errors = trials.of_score(make, rate, sizes, 300)
     assert errors.missed <= 0.07
     assert errors.withheld < 0.1
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.02, 0.1])
+@pytest.mark.parametrize("size", [10, 30])
+def test_without_a_stated_range_an_interval_holds_or_is_withheld(rate, size):
+    assert trials.of_score(populations.own_metric, rate, (size,), 200).missed <= 0.05
+
+
+@pytest.mark.parametrize("bounds", [None, (1, 5)])
+def test_marks_from_1_to_5_get_no_interval_beyond_their_scale(bounds):
+    generator = np.random.default_rng(0)
+    samples = [generator.integers(least, 6, size) for least in (1, 4, 5) for size in (2, 4, 10, 200)]
+    found = [intervals.estimate(MEAN, column(marks), bounds) for marks in samples]
+    given = [each for each in found if each.low is not None]
+    assert all(1 <= each.low < each.high <= 5 for each in given)
+    assert len(given) == len(found) if bounds else 0 < len(given) < len(found)
 
 
 @pytest.mark.parametrize(

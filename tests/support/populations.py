@@ -30,6 +30,8 @@ class Population:
     after: np.ndarray
     sizes: np.ndarray | None = None
     """Rows in each cluster, which lie one after another."""
+    bounds: tuple | None = (0, 1)
+    """As the metric states them."""
 
     def __post_init__(self):
         self.before, self.after = (
@@ -59,14 +61,16 @@ class Population:
 
     def compare(self, generator, count):
         rows, clusters = self.draw(generator, count)
-        return paired.difference(self.aggregate, self.before[rows], self.after[rows], clusters)
+        return paired.difference(self.aggregate, self.before[rows], self.after[rows], clusters, self.bounds)
 
 
 def evened(population):
     """Every unit once more with the models exchanged, which makes them equal."""
     before, after, sizes = population.before, population.after, population.sizes
     both = np.vstack([before, after]), np.vstack([after, before])
-    return Population(population.aggregate, *both, None if sizes is None else np.tile(sizes, 2))
+    return Population(
+        population.aggregate, *both, None if sizes is None else np.tile(sizes, 2), population.bounds
+    )
 
 
 def _chances(generator, rate, alike):
@@ -140,10 +144,10 @@ def texts(generator, rate, harm, lengths, in_bits=False):
     return Population(aggregate, np.column_stack([nll, tokens]), np.column_stack([worse, tokens]))
 
 
-def own_metric(generator, rate, harm, skewed=False):
+def own_metric(generator, rate, harm, skewed=False, bounds=None):
     """Marks from 0 to 10, or a skewed count such as a reply's length."""
     if skewed:
         scores = generator.lognormal(4, 1.1 - rate, UNITS)
     else:
         scores = generator.binomial(10, _chances(generator, rate, 0.3))
-    return Population(MEAN, scores, scores * ~_some(generator, harm))
+    return Population(MEAN, scores, scores * ~_some(generator, harm), bounds=bounds)

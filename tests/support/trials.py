@@ -33,7 +33,9 @@ def of_score(make, rate, sizes, trials, seed=0):
     kinds = [make(generator, rate**power, 0) for power in (1, 0.7, 1.4)[: len(sizes)]]
     groups = [(kinds[index % len(kinds)], size) for index, size in enumerate(sizes)]
     found = [
-        intervals.macro(kinds[0].aggregate, [each.observe(generator, size) for each, size in groups])
+        intervals.macro(
+            kinds[0].aggregate, [each.observe(generator, size) for each, size in groups], kinds[0].bounds
+        )
         for _ in range(trials)
     ]
     return Errors(*_missed_and_withheld(found, np.mean([each.truths[0] for each, _ in groups])))
@@ -63,8 +65,10 @@ def flipping(rows, drop, disagreement, trials):
     return [population.compare(generator, rows) for _ in range(trials)]
 
 
-def verdicts(gate, differences, is_lower_better=False):
-    return Counter(gates.drop(gate, gates.Change(each, is_lower_better), 1)[0] for each in differences)
+def verdicts(gate, differences, is_lower_better=False, slack=None):
+    return Counter(
+        gates.drop(gate, gates.Change(each, is_lower_better, slack=slack), 1)[0] for each in differences
+    )
 
 
 def _missed_and_withheld(found, truth):

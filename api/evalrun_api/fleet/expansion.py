@@ -15,6 +15,7 @@ from evalrun_api.fleet.spec import EvalFleet
 from evalrun_api.fleet.variants import Variant
 from evalrun_api.gate import Baseline, Gate
 from evalrun_api.model import Model
+from evalrun_api.prices import SharedCap
 from evalrun_api.spec import EvalRunSpec
 
 _MAX_NAME = 63
@@ -61,7 +62,10 @@ class Expansion:
             Evaluator.model_validate(each.model_dump(exclude={"eval_interval"}))
             for each in template.evaluators
         ]
-        changes = {"evaluators": evaluators, "output": template.output.in_fleet(None)}
+        changes: dict[str, object] = {"evaluators": evaluators, "output": template.output.in_fleet(None)}
+        if cap := self.fleet.spec.max_cost:
+            name = f"{self.fleet.metadata.name}.{_hash(f'{template.rerun} {self.tick}')}"
+            changes["shared_cap"] = SharedCap.model_validate({"name": name, "maxCost": cap})
         return EvalRunSpec.model_construct(**dict(template)).model_copy(update=changes)
 
     @cached_property

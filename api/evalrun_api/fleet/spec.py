@@ -95,6 +95,9 @@ class EvalFleetSpec(Section):
     """Time zone of the schedule, such as Europe/Berlin."""
     max_concurrent: int = Field(default=4, ge=1, le=256)
     """Most runs at work at one time. Those that share an engine count as one."""
+    max_cost: float | None = Field(default=None, gt=0)
+    """The most that all runs together may spend on endpoints. It counts anew at each time of the schedule,
+    and with a new template.rerun."""
     runs_per_engine: int = Field(default=16, ge=1, le=64)
     """Most runs that one engine serves in turn, where they share an architecture. 1 gives each its own."""
     suspend: bool = False

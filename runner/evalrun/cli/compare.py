@@ -44,7 +44,7 @@ def main(first: str, second: str, as_json: bool, folder: str | None = None) -> i
         f"{label}: {metric} has no interval: {found.obstacle}"
         for label, each in differences.items()
         for metric, found in each.items()
-        if found.obstacle
+        if found.obstacle and not any(found.obstacle in text for text in comparisons[label].obstacles())
     ]
     alone = sorted(before.summary.evaluators.keys() ^ after.summary.evaluators.keys())
     warnings += [f"{label}: only one result has this evaluator" for label in alone]

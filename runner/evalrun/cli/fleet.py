@@ -62,7 +62,8 @@ def _leaderboard(result: FleetSummary) -> Table:
     tests = ("Minus the best", "95% interval", "p", "Pairs") if is_tested else ()
     table = display.table("Model", "Gates", "Step", "Overall", "Rank", *tests, numbers_from=2)
     for place in result.leaderboard:
-        gates = "blocked" if place.blocked else "hold" if result.runs[place.run].gates else ""
+        verdicts = sorted({gate.verdict for gate in result.runs[place.run].gates})
+        gates = "blocked" if place.blocked else ", ".join(verdicts)
         gates = "stopped early" if place.stopped_early else gates
         step = "" if place.step is None else str(place.step)
         table.add_row(

@@ -11,7 +11,7 @@ from evalrun.results.matrix import Cell, Matrix
 from evalrun.storage import Storage
 
 log = logging.getLogger(__name__)
-_SETUPS = "Scores with different [numbers] in a column had different rows or prompts."
+_SETUPS = "Scores with different [numbers] in a column had different rows or prompts, generation or scoring."
 
 
 def main(folder: str, names: list[str], metric: list[str], as_json: bool) -> int:

@@ -9,12 +9,14 @@ from typing import Any
 
 from evalrun import metrics
 from evalrun.core.errors import InvalidInput, InvalidRow
+from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
 from evalrun.evaluators import checks, tables
 from evalrun.evaluators.prompting import Prompting
 from evalrun.metrics import sampling, tool_calls
 from evalrun.metrics.base import Case, Grader, Joint, Metric
 from evalrun.models.pinning import PinnedModel
+from evalrun.statistics.intervals import SHARE, Bounds
 from evalrun.tasks import metric_functions, verdicts
 from evalrun.tasks.eval_types import EVAL_TYPES
 from evalrun.tasks.prompts import dialogue, thinking
@@ -25,6 +27,7 @@ from evalrun.tasks.verdicts import Inquiry, Oracle
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import Gate
 from evalrun_api.model import Generation
+from evalrun_api.provenance import Setup
 from evalrun_api.summary import EvaluatorResult
 
 _PROGRAMS_PER_BATCH = 4
@@ -42,7 +45,10 @@ class EvalTypeTask(Task):
 
     @property
     def metrics(self) -> Sequence[MetricInfo]:
-        return [MetricInfo(m.name, m.aggregate, m.lower_is_better, bool(m.joint)) for m in self._metrics]
+        return [
+            MetricInfo(m.name, m.aggregate, m.lower_is_better, bool(m.joint), self._bounds(m))
+            for m in self._metrics
+        ]
 
     def rows(self, inputs: PlanInputs) -> Iterable[Row]:
         evaluator, kind = self.evaluator, self._type
@@ -74,6 +80,7 @@ class EvalTypeTask(Task):
             judged_metrics=judged,
             likelihoods=checks.likelihoods(self._metrics),
         )
+        needs = replace(needs, state=needs.files_hash and digest(needs.files_hash))
         self.metric_names = metrics.with_sampling(
             self.evaluator, self.metric_names, min(self._sample_counts, default=1)
         )
@@ -131,6 +138,19 @@ class EvalTypeTask(Task):
         result = result.model_copy(update=tables.of(events))
         return self._joint.complete(result) if self._joint else result
 
+    def setup(self) -> Setup:
+        return Setup(
+            rows={"the tables": self.state} if self.state else {},
+            metric_scoring={m.name: found for m in self._metrics if (found := self._scoring(m))},
+        )
+
+    def uses_judge(self, metric: MetricInfo) -> bool:
+        [own] = (each for each in self._metrics if each.name == metric.name)
+        return bool(own.joint or (own.grader and own.grader.judge_task))
+
+    def samples_replies(self, model: PinnedModel | None) -> bool:
+        return self.generation(model) is not None and super().samples_replies(model)
+
     def generation(self, model: PinnedModel | None) -> Generation | None:
         if self.evaluator.is_recorded or len(checks.likelihoods(self._metrics)) == len(self._metrics):
             return None
@@ -162,6 +182,23 @@ class EvalTypeTask(Task):
     def _judged(self) -> list[Grader]:
         graders = (metric.grader for metric in self._built_in)
         return list({grader.name: grader for grader in graders if grader and grader.judge_task}.values())
+
+    def _scoring(self, metric: Metric) -> dict[str, str]:
+        """Which metric a derived one builds on, or a letter is read from, depends on the others."""
+        if not metric.grader or (metric.grader.name == metric.name and not self._is_custom(metric)):
+            return {}
+        return {f"what grades {metric.name}": "a function" if self._is_custom(metric) else metric.grader.name}
+
+    def _is_custom(self, metric: Metric) -> bool:
+        """Also one that builds on a team's own."""
+        name = metric.grader.name if metric.grader else ""
+        is_named = name in self.metric_names and name not in metrics.BUILT_IN and not metrics.is_derived(name)
+        return is_named or name in metric_functions.of(self.evaluator)
+
+    def _bounds(self, metric: Metric) -> Bounds:
+        if metric.aggregate.is_likelihood:
+            return None
+        return metric.bounds if self._is_custom(metric) and not metric.name.startswith("pass@") else SHARE
 
     def _with_own_grades(self, answered: AnsweredRow) -> AnsweredRow:
         """A function that the caller passed runs here, in the caller's process."""

@@ -1,24 +1,27 @@
 """Two results of one evaluator, paired row by row. Samples stream through; only their numbers are kept."""
 
-import math
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+import copy
+from collections.abc import Set
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache, partial
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evalrun.results import reading
+from evalrun.results import reading, setups
 from evalrun.results.reading import Result
+from evalrun.results.scored_rows import Samples, ScoredRows, extreme_row
 from evalrun.statistics import aggregates, intervals, paired
 from evalrun.statistics.aggregates import Aggregate, Array
 from evalrun.storage import Storage
-from evalrun_api.provenance import EvaluatorProvenance
 from evalrun_api.summary import Estimate
 
-Samples = Iterable[dict[str, Any]]
+# A row that fits neither model's window hides no difference between them.
+_TOO_LONG = "prompt_too_long"
+
+
+class NoWorstScore(Exception):
+    """A row failed, and the metric has no limit to count it at."""
 
 
 @dataclass(frozen=True)
@@ -32,69 +35,45 @@ class Flip:
     after: float | None
 
 
-class _ScoredRows:
-    """The valid rows of one result, numbered from 0."""
-
-    def __init__(self, samples: Samples, described: EvaluatorProvenance) -> None:
-        names = described.columns
-        self.lines, self.scores = array("q"), array("d")
-        self.clusters: list[str] = []
-        self.groups: dict[str, array[int]] = defaultdict(lambda: array("q"))
-        self._statistics = {metric: array("d") for metric in described.metrics}
-        fields = {m: aggregates.BY_NAME[each.aggregate].fields for m, each in described.metrics.items()}
-        ids: list[bytes] = []
-        cluster_names: dict[str, str] = {}
-        for line, sample in enumerate(samples, 1):
-            ids.append(sample[names["id"]].encode())
-            if not sample[names["valid"]]:
-                continue
-            number = len(self.lines)
-            self.lines.append(line)
-            self.scores.append(math.nan if (score := sample[names["score"]]) is None else score)
-            for group in {sample.get(names["group"]), *sample.get(names["breakdowns"], ())}:
-                if group is not None:
-                    self.groups[group].append(number)
-            if (cluster := sample.get(names["cluster"])) is not None:
-                self.clusters.append(cluster_names.setdefault(cluster, cluster))
-            for metric, numbers in self._statistics.items():
-                numbers.extend(sample[names["metrics"]][metric][field] for field in fields[metric])
-        self.ids = np.array(ids, "S")
-        """Of every line, valid or not."""
-
-    def keys(self) -> NDArray[np.bytes_]:
-        """Each row's eval_id, and which of the lines with that id it is."""
-        order = np.argsort(self.ids, kind="stable")
-        ordered, repeats = self.ids[order], np.empty(len(order), np.intp)
-        repeats[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-        valid = np.array(self.lines) - 1
-        return np.strings.add(self.ids[valid], repeats[valid].astype("S10"))
-
-    def count(self, group: str | None) -> int:
-        return len(self.lines if group is None else self.groups[group])
-
-    def statistics(self, metric: str, width: int) -> Array:
-        return np.array(self._statistics[metric]).reshape(-1, width)
-
-
 class Comparison:
     """Rows are paired by eval_id; rows of equal content, in the order of their files."""
 
     def __init__(self, first: Result, second: Result, label: str, before: Samples, after: Samples) -> None:
-        self._sources = first.summary.origin.evaluators[label], second.summary.origin.evaluators[label]
-        self._engines = first.engine_versions, second.engine_versions
+        origins = first.summary.origin, second.summary.origin
+        self._sources = origins[0].evaluators[label], origins[1].evaluators[label]
+        self._differences = cache(partial(setups.differences, *origins, label))
         self._partial = [
             name for name, each in (("first", first), ("second", second)) if each.summary.stopped_early
         ]
-        self._before, self._after = map(_ScoredRows, (before, after), self._sources)
-        self._partners = np.full(self._after.count(None), -1)
-        """For each of the second result's rows, the first's number, or -1."""
+        self._before, self._after = map(ScoredRows, (before, after), self._sources)
         keys = self._before.keys(), self._after.keys()
-        _, partners, rows = np.intersect1d(*keys, assume_unique=True, return_indices=True)
-        self._partners[rows] = partners
+        _, *places = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+        self._lines = np.column_stack(places)[np.argsort(places[1])] + 1
+        """Of each row that both have: its line in the first, and in the second."""
+        self._numbers = np.column_stack(
+            [
+                rows.numbers()[self._lines[:, side] - 1]
+                for side, rows in enumerate((self._before, self._after))
+            ]
+        )
+        self._counted = (self._numbers >= 0).all(axis=1)
 
     @classmethod
     def read(cls, storage: Storage, first: Result, second: Result, label: str) -> Self:
         return cls(first, second, label, *(reading.samples(storage, each, label) for each in (first, second)))
+
+    def at_worst(self, unasked: Set[int]) -> Self:
+        """With the rows that failed: at their best in the first result, and at their worst in the second.
+
+        `unasked` holds the second's lines that were invalid before any model was asked.
+        """
+        worst = copy.copy(self)
+        worst._counted = np.ones_like(self._counted)
+        for place in np.flatnonzero((self._numbers < 0).all(axis=1)):
+            first, second = self._lines[place]
+            errors = {self._before.invalid[first].error, self._after.invalid[second].error}
+            worst._counted[place] = second not in unasked and errors != {_TOO_LONG}
+        return worst
 
     @property
     def metrics(self) -> list[str]:
@@ -103,64 +82,97 @@ class Comparison:
     def is_lower_better(self, metric: str) -> bool:
         return self._sources[1].metrics[metric].lower_is_better
 
+    def bounds(self, metric: str) -> intervals.Bounds:
+        return self._sources[1].metrics[metric].bounds or self._sources[0].metrics[metric].bounds
+
     def scored(self, group: str | None = None) -> tuple[int, int]:
         """How many rows each result has to pair."""
-        return self._before.count(group), self._after.count(group)
+        return len(self._before.within(group)), len(self._after.within(group))
+
+    def pairs(self, group: str | None = None) -> int:
+        return int(self._chosen(group).sum())
+
+    def failed(self, group: str | None = None) -> tuple[int, int]:
+        """How many of the pairs each result has no score for. None but `at_worst`."""
+        first, second = (self._numbers[self._chosen(group)] < 0).sum(axis=0)
+        return int(first), int(second)
+
+    def failed_share(self, group: str | None) -> float:
+        """The part that those pairs have in a figure that is no sum over rows."""
+        places = np.flatnonzero(self._chosen(group) & (self._numbers < 0).any(axis=1))
+        rows = (self._after.invalid.get(b) or self._before.invalid[a] for a, b in self._lines[places])
+        return self._after.share(group, [row.group for row in rows])
 
     def difference(self, metric: str, group: str | None = None) -> paired.Difference:
-        aggregate, before, after, clusters = self._paired(metric, group)
-        if aggregate is aggregates.CORPUS:
+        obstacle = self._differences(metric).obstacle
+        if not obstacle and self._after.aggregate(metric) is aggregates.CORPUS:
             obstacle = "it is no sum over rows, so only a gate with maxDrop can compare it"
-            return paired.Difference(len(after), obstacle=obstacle)
-        return paired.difference(aggregate, before, after, clusters)
+        if obstacle:
+            return paired.Difference(self.pairs(group), obstacle=obstacle)
+        return paired.difference(*self._paired(metric, group), self.bounds(metric))
 
     def estimates(self, metric: str, group: str | None = None) -> tuple[Estimate, Estimate]:
         """Each result's score on the rows that pair."""
-        aggregate, before, after, clusters = self._paired(metric, group)
-        first, second = (intervals.Observations(rows, clusters) for rows in (before, after))
-        return intervals.estimate(aggregate, first), intervals.estimate(aggregate, second)
+        if self._differences(metric).obstacle:
+            return intervals.NO_ESTIMATE, intervals.NO_ESTIMATE
+        aggregate, *sides, clusters = self._paired(metric, group)
+        first, second = (
+            intervals.estimate(aggregate, intervals.Observations(rows, clusters), self.bounds(metric))
+            for rows in sides
+        )
+        return first, second
 
-    def pairs(self) -> int:
-        return int((self._partners >= 0).sum())
+    def _chosen(self, group: str | None) -> np.typing.NDArray[np.bool_]:
+        if group is None:
+            return self._counted
+        invalid = [line for line, row in self._after.invalid.items() if group in row.groups]
+        is_valid_there = np.isin(self._numbers[:, 1], self._after.within(group))
+        return self._counted & (is_valid_there | np.isin(self._lines[:, 1], invalid))
 
     def _paired(self, metric: str, group: str | None) -> tuple[Aggregate, Array, Array, list[str]]:
-        aggregate = aggregates.BY_NAME[self._sources[1].metrics[metric].aggregate]
-        rows = (
-            np.arange(len(self._partners)) if group is None else np.array(self._after.groups[group], np.intp)
-        )
-        rows = rows[self._partners[rows] >= 0]
-        partners = self._partners[rows]
-        before, after = (
-            each.statistics(metric, len(aggregate.fields)) for each in (self._before, self._after)
-        )
+        aggregate, chosen = self._after.aggregate(metric), self._chosen(group)
+        numbers, sides = self._numbers[chosen], (self._before, self._after)
+        statistics = [rows.statistics(metric) for rows in sides]
+        seen = np.vstack(statistics)
+        for side in np.flatnonzero((numbers < 0).any(axis=0)):
+            upward = bool(side) == self.is_lower_better(metric)
+            if (extreme := extreme_row(aggregate, seen, self.bounds(metric), upward)) is None:
+                raise NoWorstScore
+            statistics[side] = np.vstack([statistics[side], extreme])  # where number -1 finds it
         # Rows that either result knows to belong together are not independent.
-        names, numbers = (
-            (self._after.clusters, rows) if self._after.clusters else (self._before.clusters, partners)
-        )
-        clusters = [names[number] for number in numbers] if names else []
-        return aggregate, before[partners], after[rows], clusters
+        side = int(bool(self._after.clusters))
+        rows, places = sides[side], zip(numbers[:, side], self._lines[chosen, side], strict=True)
+        clusters = [
+            rows.clusters[number] if number >= 0 else rows.invalid[line].cluster or ""
+            for number, line in (places if rows.clusters else ())
+        ]
+        return aggregate, statistics[0][numbers[:, 0]], statistics[1][numbers[:, 1]], clusters
 
     def flips(self) -> list[Flip]:
         if len({next(iter(source.metrics)) for source in self._sources}) > 1:
             return []
-        flips = []
-        for line, score, partner in zip(self._after.lines, self._after.scores, self._partners, strict=True):
-            if partner >= 0:
-                before, after = map(intervals.finite, (self._before.scores[partner], score))
-                if before != after:
-                    flips.append(Flip(self._after.ids[line - 1].decode(), line, before, after))
+        flips, is_valid = [], (self._numbers >= 0).all(axis=1)
+        for first, second in self._numbers[is_valid].tolist():
+            before, after = map(intervals.finite, (self._before.scores[first], self._after.scores[second]))
+            if before != after:
+                line = self._after.lines[second]
+                flips.append(Flip(self._after.ids[line - 1].decode(), line, before, after))
         return flips
 
-    def warnings(self) -> list[str]:
-        differences = {"prompt_hash": "the prompts differ", "generation": "the generation settings differ"}
-        found = [text for name, text in differences.items() if self._differ_in(name)]
-        found += [
+    def obstacles(self) -> list[str]:
+        """Which metrics do not compare, and why."""
+        found: dict[str, list[str]] = {}
+        for metric in self.metrics:
+            if obstacle := self._differences(metric).obstacle:
+                found.setdefault(obstacle, []).append(metric)
+        return [f"{why}, so {', '.join(names)} cannot be compared" for why, names in found.items()]
+
+    def notes(self) -> list[str]:
+        """What else differs."""
+        found = self._differences().notes() + [
             f"the {name} result is partial: its run stopped early, on rows that lean toward a failure"
             for name in self._partial
         ]
-        if all(self._engines) and self._engines[0] != self._engines[1]:
-            before, after = map(" and ".join, self._engines)
-            found.append(f"the engine versions differ: {before} in the first, {after} in the second")
         alone = [count - self.pairs() for count in self.scored()]
         if any(alone):
             found.append(
@@ -168,12 +180,5 @@ class Comparison:
             )
         return found
 
-    def _differ_in(self, name: str) -> bool:
-        """A setting that a later release added is absent from an older result, and null where unused."""
-        first, second = (
-            {key: value for key, value in each.items() if value is not None}
-            if isinstance(each, dict)
-            else each
-            for each in (getattr(source, name) for source in self._sources)
-        )
-        return bool(first != second)
+    def warnings(self) -> list[str]:
+        return self.obstacles() + self.notes()

@@ -31,7 +31,8 @@ def interval(low: float | None, high: float | None) -> str:
 
 def doubts(result: EvaluatorResult) -> str:
     """The rows that are something other than right or wrong."""
-    counts = {"truncated": result.truncated, "unparsed": result.unparsed} | result.notes
+    counts = {"truncated": result.truncated, "filtered": result.filtered, "unparsed": result.unparsed}
+    counts |= result.notes
     counts |= {f"invalid ({code})": count for code, count in result.errors.items()}
     return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 

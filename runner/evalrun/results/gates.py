@@ -1,19 +1,23 @@
 """The verdict of a gate. Pure: the score stage supplies the figures."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from typing import Literal
 
-from evalrun.statistics.intervals import Z95
+from evalrun.statistics import power
 from evalrun.statistics.paired import Difference
 from evalrun_api.gate import Gate
 from evalrun_api.summary import ComparedBaseline, GateResult, Verdict
 
 FALSE_ALARMS = 0.05
 _ROUNDING = 1e-12
-_WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive", "passed")
-Finding = tuple[Verdict, str]
+SLACK = 0.05
+"""On a sample, a gate seldom passes a drop that is this part of the metric's range beyond its maxDrop."""
+Outcome = Verdict | Literal["unsound"]
+"""The last is inconclusive, and blocks whatever onInconclusive says: it could hide any failure."""
+_WORST_FIRST: tuple[Outcome, ...] = ("failed", "unsound", "inconclusive", "passed")
+Finding = tuple[Outcome, str]
+NO_WORST: Finding = "failed", "the score could be anything, since the metric states no `bounds`"
 
 
 @dataclass(frozen=True)
@@ -25,20 +29,35 @@ class Change:
     warnings: Sequence[str] = ()
     scored: tuple[int, int] = (0, 0)
     """The rows that the baseline and this run had to pair."""
+    slack: float | None = None
+    """For a sample of the rows or of the replies: how far beyond maxDrop the drop's interval may reach."""
 
 
 def result(gate: Gate, findings: Sequence[Finding], baseline: ComparedBaseline | None = None) -> GateResult:
-    verdict = min((verdict for verdict, _ in findings), key=_WORST_FIRST.index)
-    blocks = verdict == "failed" or (verdict == "inconclusive" and gate.on_inconclusive == "block")
+    outcome, _ = _worst(findings)
+    blocks = gate.on_inconclusive == "block" if outcome == "inconclusive" else outcome != "passed"
     return GateResult(
         evaluator=gate.evaluator,
         metric=gate.metric,
         group=gate.group,
-        verdict=verdict,
+        verdict="inconclusive" if outcome == "unsound" else outcome,
         blocking=blocks and not gate.advisory,
         message="; ".join([*(message for _, message in findings), *_introduced(baseline)]),
         baseline=baseline,
     )
+
+
+def _worst(findings: Sequence[Finding]) -> Finding:
+    return min(findings, key=lambda finding: _WORST_FIRST.index(finding[0]))
+
+
+def despite_failures(found: Sequence[Finding], at_worst: Sequence[Finding], failures: str) -> list[Finding]:
+    """A gate lets through only what it would also let through with the failed rows at their worst."""
+    (actual, _), (worst, message) = _worst(found), _worst(at_worst)
+    if _WORST_FIRST.index(worst) >= _WORST_FIRST.index(actual):
+        return list(found)
+    doubt = f"but {failures}, and with them at their worst {message}; a new run asks failed requests again"
+    return [*found, ("unsound" if worst == "failed" else worst, doubt)]
 
 
 def _introduced(baseline: ComparedBaseline | None) -> list[str]:
@@ -94,28 +113,18 @@ def _drop(gate: Gate, change: Change, level: float) -> Finding:
             f"only {found.pairs} rows pair, of the baseline's {change.scored[0]} and this run's "
             f"{change.scored[1]}; use the same rows, or lower minPairedShare ({gate.min_paired_share:g})"
         )
-    if is_within and not gate.strict:
+    slack = 0.0 if gate.strict else change.slack
+    if is_within and slack is None:
         return "passed", message
     if found.low is None or found.high is None or found.stderr is None:
         return "inconclusive", f"{message}, but has no interval: {found.obstacle}"
-    if not is_within:
-        needed = _rows_to_decide(found.pairs, observed, NormalDist().inv_cdf(1 - level) * found.stderr)
-        return "inconclusive", f"{message}, but may be chance; {needed}"
     worst = max(sign * found.low, sign * found.high)
-    if worst <= gate.max_drop + _ROUNDING:
+    if is_within and slack is not None and worst <= gate.max_drop + slack + _ROUNDING:
         return "passed", message
-    noise = min(Z95 * found.stderr, worst - observed)
-    needed = _rows_to_decide(found.pairs, gate.max_drop - observed, noise, worst - observed - noise)
-    return "inconclusive", f"{message}, but its interval reaches {worst:.4g}; {needed}"
-
-
-def _rows_to_decide(pairs: int, margin: float, noise: float, unseen: float = 0) -> str:
-    """How many rows would bring the doubt within `margin`, were the rates to stay.
-
-    `noise` shrinks with the root of the rows. `unseen`, the room for changes not met yet, with the rows.
-    """
-    if margin <= _ROUNDING:
-        return "no number of rows decides a drop right at the limit"
-    root = (noise + math.sqrt(noise**2 + 4 * margin * unseen)) / (2 * margin)
-    # With few changed rows the exact test asks for more than the normal curve does.
-    return f"about {math.ceil(pairs * max(root**2, 1.5))} rows would decide it"
+    rule = power.GateRule(gate.max_drop, slack, level)
+    rows = power.rows_to_decide(rule, found.pairs, observed, found.stderr, worst - observed)
+    needed = f"about {rows} rows would decide it" if rows else "no number of rows is likely to decide it"
+    if not is_within:
+        return "inconclusive", f"{message}, but may be chance; {needed}"
+    why = "" if gate.strict else f", and on a sample it must end by {gate.max_drop + (slack or 0):.4g}"
+    return "inconclusive", f"{message}, but its interval reaches {worst:.4g}{why}; {needed}"

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evalrun.results import stored
+from evalrun.results import setups, stored
 from evalrun_api import suite
 from evalrun_api.summary import Estimate, Summary
 
@@ -13,7 +13,7 @@ from evalrun_api.summary import Estimate, Summary
 class Cell:
     estimate: Estimate
     setup: int
-    """From 1. Within a column, cells that share it had the same rows and prompts."""
+    """From 1. Within a column, cells that share it had the same rows, prompts, generation and scoring."""
     summary: str
 
 
@@ -43,11 +43,11 @@ def of(newest_first: Sequence[Summary], wanted_metrics: Sequence[str] = ()) -> M
         usual = Counter(next(iter(each)) for each in scores.values()).most_common(1)[0][0]
         had = [metric for metric in wanted_metrics if any(metric in each for each in scores.values())]
         metrics[label] = metric = had[0] if had else usual
-        setups: dict[Hashable, int] = {}
-        for name, summary in column.items():
-            if metric in scores[name]:
-                setup = setups.setdefault(_setup(summary, label), len(setups) + 1)
-                rows[name][label] = Cell(scores[name][metric], setup, summary.uri)
+        column = {name: summary for name, summary in column.items() if metric in scores[name]}
+        for (name, summary), setup in zip(
+            column.items(), _setups([*column.values()], label, metric), strict=True
+        ):
+            rows[name][label] = Cell(scores[name][metric], setup, summary.uri)
     return Matrix(metrics, rows)
 
 
@@ -76,11 +76,29 @@ def _order(name: str, summary: Summary) -> tuple[str, int, str]:
     return origin.model.name if origin.model else origin.run, origin.step or 0, name
 
 
-def _setup(summary: Summary, label: str) -> Hashable:
-    if found := (summary.suites or {}).get(label):
-        counted = {name: part for name, part in found.parts.items() if part.weight}
-        return frozenset(
-            (part.model_dump_json(exclude={"score"}), _setup(summary, name)) for name, part in counted.items()
-        )
-    described = summary.origin.evaluators[label]
-    return described.data_hash, described.prompt_hash
+def _setups(summaries: Sequence[Summary], label: str, metric: str) -> list[int]:
+    """A suite's setup is how it weighs its parts, and each part's own."""
+    parts = [_parts(each, label, metric) for each in summaries]
+    numbers: dict[tuple[str, str], dict[int, int]] = {}
+    for score in {score for each in parts for score in each}:
+        places = [place for place, each in enumerate(parts) if score in each]
+        found = setups.numbered([summaries[place].origin for place in places], *score)
+        numbers[score] = dict(zip(places, found, strict=True))
+    known: dict[Hashable, int] = {}
+    keys = (
+        frozenset((score, weighing, numbers[score][place]) for score, weighing in each.items())
+        for place, each in enumerate(parts)
+    )
+    return [known.setdefault(key, len(known) + 1) for key in keys]
+
+
+def _parts(summary: Summary, label: str, metric: str) -> dict[tuple[str, str], str]:
+    """By evaluator and metric, how it is weighed."""
+    if not (found := (summary.suites or {}).get(label)):
+        return {(label, metric): ""}
+    return {
+        (name, each): part.model_dump_json(exclude={"score"})
+        for name, part in found.parts.items()
+        if part.weight
+        for each in part.metrics
+    }

@@ -27,11 +27,6 @@ class Result(Record):
             raise InvalidInput(f"Name one of the result's evaluators: {', '.join(labels)}.")
         return label
 
-    @property
-    def engine_versions(self) -> list[str]:
-        """Empty for recorded replies, and in results from before versions were recorded."""
-        return sorted(set(self.summary.origin.inference.engine_versions) - {"unknown"})
-
 
 def load(storage: Storage, uri: str) -> Result:
     content = storage.read(uri)

@@ -20,23 +20,32 @@ Z95 = 1.959963984540054
 NO_ESTIMATE = Estimate(value=None, stderr=None, low=None, high=None)
 TOO_LARGE = "the limits are too large to compute"
 
+NO_RANGE = "the metric states no range, and these rows do not show it (set its `bounds`)"
+Bounds = tuple[float, float] | None
+"""The least and the most that a row can score. None where that is not known."""
+SHARE = 0.0, 1.0
+
 _TAIL = 0.025
+# With fewer rows above the lowest score, marks up to 10 often look like scores up to 1.
+_LEAST_TO_SHOW_A_RANGE = 5
 # With this many hits and this many misses, Wilson's interval covers at least 93.7% at every rate.
 _LEAST_FOR_WILSON = 30
 _LEAST_WITHOUT_LIMITS = 5
 _LEAST_IN_A_POOLED_GROUP = 2
 
 
-def estimate(aggregate: Aggregate, seen: Observations) -> Estimate:
-    return macro(aggregate, [seen])
+def estimate(aggregate: Aggregate, seen: Observations, bounds: Bounds = SHARE) -> Estimate:
+    return macro(aggregate, [seen], bounds)
 
 
 @np.errstate(all="ignore")
-def macro(aggregate: Aggregate, groups: Sequence[Observations]) -> Estimate:
+def macro(aggregate: Aggregate, groups: Sequence[Observations], bounds: Bounds = SHARE) -> Estimate:
     """The plain mean of the groups' values. Null if a group has none."""
     if not groups or not all(len(seen.rows) for seen in groups):
         return NO_ESTIMATE
-    if len(groups) == 1 and is_share(aggregate, groups[0]):
+    scores = row_scores(aggregate, [seen.rows for seen in groups])
+    known = known_range(aggregate, scores, bounds)
+    if len(groups) == 1 and known == SHARE and is_share(aggregate, groups[0]):
         return share(int(groups[0].rows.sum()), len(groups[0].rows))
     value = float(aggregate.of(np.array([means(seen.rows) for seen in groups])).mean())
     if obstacle(aggregate, groups):
@@ -46,10 +55,14 @@ def macro(aggregate: Aggregate, groups: Sequence[Observations]) -> Estimate:
         within, weights = (float(aggregate.scale(np.array(0.0))), math.inf), units.mean_weights
         extremes = [units.ratios + residual / weights for residual in outliers(units.residuals)]
     else:
-        within, weights = score_range(aggregate, [seen.rows for seen in groups]), units.heavy_weights
+        within, weights = known or guessed_range(scores), units.heavy_weights
         extremes = [np.full(len(groups), score) for score in within]
     lowered, raised = (_plus_where_it_matters_most(units, ratios, weights) for ratios in extremes)
-    return with_limits(value, units, lowered, raised, within)
+    found = with_limits(value, units, lowered, raised, within)
+    if known or aggregate.is_likelihood or found.low is None or found.high is None:
+        return found
+    # Limits beyond the scores that were seen come from the guess, and may lie off the metric's scale.
+    return found if scores.min() <= found.low < found.high <= scores.max() else _bare(value)
 
 
 def obstacle(aggregate: Aggregate, groups: Sequence[Observations]) -> str | None:
@@ -63,6 +76,13 @@ def obstacle(aggregate: Aggregate, groups: Sequence[Observations]) -> str | None
         if smallest < _LEAST_IN_A_POOLED_GROUP:
             return f"every group needs at least {_LEAST_IN_A_POOLED_GROUP} rows that count toward the score"
     return None
+
+
+def why_none(aggregate: Aggregate, groups: Sequence[Observations], bounds: Bounds) -> str:
+    """Of a value that got no interval."""
+    scores = row_scores(aggregate, [seen.rows for seen in groups])
+    lacks_range = not aggregate.is_likelihood and not known_range(aggregate, scores, bounds)
+    return obstacle(aggregate, groups) or (NO_RANGE if lacks_range else TOO_LARGE)
 
 
 def is_share(aggregate: Aggregate, seen: Observations) -> bool:
@@ -98,11 +118,29 @@ def with_limits(
     return Estimate(value=value, stderr=seen.stderr, low=low, high=high)
 
 
-def score_range(aggregate: Aggregate, samples: Sequence[Array]) -> tuple[float, float]:
-    """0 to 1, unless a team's own metric goes outside. One that is never negative is taken to start at 0."""
-    scores = np.append(aggregate.of(np.concatenate(samples)), 0)
-    if scores.min() == 0 and scores.max() <= 1:
-        return 0.0, 1.0
+def row_scores(aggregate: Aggregate, samples: Sequence[Array]) -> Array:
+    """Of the rows that count toward the value."""
+    amounts, weights = aggregate.parts(np.concatenate(samples))
+    return aggregate.value(amounts, weights)[weights != 0]
+
+
+def known_range(aggregate: Aggregate, scores: Array, bounds: Bounds) -> Bounds:
+    """The stated range, unless a score lies outside it. Or else 0 to 1, where enough rows show that."""
+    if aggregate.is_likelihood:
+        return None
+    if bounds and _lie_within(scores, bounds):
+        return bounds
+    is_shown = len(scores) and np.count_nonzero(scores > scores.min()) >= _LEAST_TO_SHOW_A_RANGE
+    return SHARE if is_shown and _lie_within(scores, SHARE) else None
+
+
+def _lie_within(scores: Array, bounds: tuple[float, float]) -> bool:
+    return bool(((scores >= bounds[0] - 1e-9) & (scores <= bounds[1] + 1e-9)).all())
+
+
+def guessed_range(scores: Array) -> tuple[float, float]:
+    """A metric that is never negative is taken to start at 0."""
+    scores = np.append(scores, 0)
     # Counts and costs are more skewed than likelihoods, so their stand-ins lie further out.
     least, most = outliers(scores, ranges=2)
     return least if scores.min() else 0.0, most

@@ -29,9 +29,20 @@ class Difference:
     obstacle: str | None = None
     """Why there is no interval."""
 
+    def moved(self, by: float, pairs: int) -> "Difference":
+        """The move is taken as certain."""
+        value, low, high = (None if x is None else x + by for x in (self.value, self.low, self.high))
+        return Difference(pairs, value, self.stderr, low, high, 0.0, self.obstacle)
+
 
 @np.errstate(all="ignore")
-def difference(aggregate: Aggregate, first: Array, second: Array, clusters: Sequence[str] = ()) -> Difference:
+def difference(
+    aggregate: Aggregate,
+    first: Array,
+    second: Array,
+    clusters: Sequence[str] = (),
+    bounds: intervals.Bounds = intervals.SHARE,
+) -> Difference:
     if not len(first):
         return Difference(pairs=0)
     seen = Observations(np.hstack([first, second]), clusters)
@@ -43,7 +54,11 @@ def difference(aggregate: Aggregate, first: Array, second: Array, clusters: Sequ
         span, weights = math.inf, units.mean_weights
         extremes = _outlying_texts(units)
     else:
-        least, most = intervals.score_range(aggregate, [first, second])
+        scores = intervals.row_scores(aggregate, [first, second])
+        known = intervals.known_range(aggregate, scores, bounds)
+        if not known and not scores.any():
+            return Difference(len(first), value, p_value=1.0, obstacle=intervals.NO_RANGE)
+        least, most = known or intervals.guessed_range(scores)
         span, weights = most - least, units.heavy_weights
         extremes = [np.array([most, least]), np.array([least, most])]
     lowered, raised = (units.plus([0, 1], ratios, weights) for ratios in extremes)

@@ -211,6 +211,15 @@ class Task(Protocol):
         """What the spec does not show of it, such as its code and files. Called in score, after grading."""
         return Setup()
 
+    def uses_judge(self, metric: MetricInfo) -> bool:
+        """If so, results with different judges do not compare in it."""
+        return type(self).inquiries is not Task.inquiries
+
+    def samples_replies(self, model: PinnedModel | None) -> bool:
+        """Whether another seed would give other replies."""
+        generation = self.generation(model) or self.evaluator.generation
+        return not self.evaluator.is_recorded and generation.temperature > 0
+
     def prompt_form(self, model: PinnedModel) -> Literal["chat", "plain"]:
         return model.prompt_form
 

@@ -8,7 +8,9 @@ from typing import Literal
 from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.launch.fleet import paired_tests, scanner
 from evalrun.launch.fleet.shared_engine import SharedEngine
+from evalrun.launch.joint_caps import FleetPass
 from evalrun.launch.stage_process import RunStage
+from evalrun.plan import api_keys
 from evalrun.stages.scoring import digest
 from evalrun_api.base import Record
 from evalrun_api.fleet import comparing, leaderboard
@@ -49,12 +51,16 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     failures: dict[str, RunFailure] = {}
     if not (members := Expansion(fleet, record).members()):
         raise _nothing_to_run(fleet, record)
+    api_keys.check_apart((each.spec.model, each.spec.judge) for each in members)
+    this_pass = FleetPass(fleet)
 
     def attempt(member: Member) -> None:
         try:
             if broken := next((name for name in member.spec.baseline_runs if name in failures), None):
                 raise EvalrunError(f"Its baseline {broken} failed.", "BaselineFailed")
-            summaries[member.name] = run_one(manifest_of(fleet, member), engine.run_stage)
+            summaries[member.name] = run_one(
+                this_pass.including(manifest_of(fleet, member)), engine.run_stage
+            )
         except EvalrunError as error:
             is_invalid = isinstance(error, InvalidInput)
             failures[member.name] = RunFailure(
@@ -72,6 +78,8 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     whole = {name: each.uri for name, each in summaries.items() if not each.stopped_early}
     if rating := Expansion(fleet).rating(whole):
         attempt(rating)
+    if not failures:
+        this_pass.finish()
     board = leaderboard.rank(fleet.spec.template.evaluators, entrants)
     if order := comparing.order(fleet.spec, board, {name: each.uri for name, each in summaries.items()}):
         board = board.tested(paired_tests.run(order).tests)

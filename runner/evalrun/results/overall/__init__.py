@@ -10,7 +10,7 @@ from evalrun.results.overall.combining import Pairing, Term
 from evalrun.statistics.intervals import NO_ESTIMATE
 from evalrun.statistics.paired import Difference
 from evalrun_api.evaluator import Evaluator
-from evalrun_api.summary import Estimate, SuitePart, SuiteResult, Summary
+from evalrun_api.summary import Estimate, EvaluatorResult, GroupResult, SuitePart, SuiteResult, Summary
 
 
 def added(summary: Summary, evaluators: Sequence[Evaluator]) -> Summary:
@@ -47,19 +47,19 @@ def terms(summary: Summary, parts: Mapping[str, SuitePart]) -> list[Term]:
 
 def leaderboard_terms(summary: Summary, weights: Mapping[str, float]) -> list[Term]:
     """Of a fleet's overall score, in which a label is a suite's or an evaluator's."""
-    total, found = sum(weights.values()), list[Term]()
+    total, every = sum(weights.values()), list[Term]()
     for label, weight in weights.items():
         if suite := (summary.suites or {}).get(label):
             own = terms(summary, suite.parts)
         else:
             first = next(iter(summary.evaluators[label].metrics))
             own = [Term(label, first, dataset=summary.origin.evaluators[label].dataset)]
-        found += [replace(term, weight=term.weight * weight / total) for term in own]
-    return found
+        every += [replace(term, weight=term.weight * weight / total) for term in own]
+    return every
 
 
 def lacking(summary: Summary, wanted: Sequence[Term]) -> list[str]:
-    return [_name(term) for term in wanted if _score(summary, term).value is None]
+    return [term.name for term in wanted if _score(summary, term).value is None]
 
 
 def difference(wanted: Sequence[Term], comparison: Callable[[str], Comparison]) -> Difference:
@@ -86,14 +86,28 @@ def estimate(summary: Summary, wanted: Sequence[Term]) -> Estimate:
     return combining.estimate(wanted, [_score(summary, term) for term in wanted])
 
 
+def shifted(summary: Summary, wanted: Sequence[Term], shifts: Sequence[float | None]) -> float | None:
+    """The value, had each term's score been moved by its shift."""
+    values = zip((_score(summary, term).value for term in wanted), shifts, strict=True)
+    return combining.total(wanted, [None if x is None or by is None else x + by for x, by in values])
+
+
+def scored(summary: Summary, label: str, group: str | None) -> EvaluatorResult | GroupResult | None:
+    result = summary.evaluators.get(label)
+    return (result.groups or {}).get(group) if result and group is not None else result
+
+
+def found(summary: Summary, term: Term) -> Estimate | None:
+    rows = scored(summary, term.evaluator, term.group)
+    return rows.metrics.get(term.metric) if rows else None
+
+
 def _score(summary: Summary, term: Term) -> Estimate:
-    result = summary.evaluators.get(term.evaluator)
-    scored = (result.groups or {}).get(term.group) if result and term.group is not None else result
-    return scored.metrics.get(term.metric, NO_ESTIMATE) if scored else NO_ESTIMATE
+    return found(summary, term) or NO_ESTIMATE
 
 
 def _doubts(summary: Summary, parts: Mapping[str, SuitePart]) -> list[str]:
-    scores = {_name(term): _score(summary, term) for term in terms(summary, parts)}
+    scores = {term.name: _score(summary, term) for term in terms(summary, parts)}
     valued = {name: each.value for name, each in scores.items() if each.value is not None}
     findings = {
         "There is no overall score, since these have no score": [n for n in scores if n not in valued],
@@ -105,7 +119,3 @@ def _doubts(summary: Summary, parts: Mapping[str, SuitePart]) -> list[str]:
         ],
     }
     return [f"{text}: {formatting.listed(names)}." for text, names in findings.items() if names]
-
-
-def _name(term: Term) -> str:
-    return " ".join(filter(None, [term.evaluator, term.group, term.metric]))

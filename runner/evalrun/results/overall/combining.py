@@ -27,6 +27,10 @@ class Term:
     """Terms on one dataset may share rows, unless they are groups of the same score."""
 
     @property
+    def name(self) -> str:
+        return " ".join(filter(None, [self.evaluator, self.group, self.metric]))
+
+    @property
     def factor(self) -> float:
         return self.weight / (1 - self.chance)
 
@@ -44,7 +48,7 @@ class Pairing:
 
 
 def estimate(terms: Sequence[Term], scores: Sequence[Estimate]) -> Estimate:
-    value = _total(terms, [each.value for each in scores])
+    value = total(terms, [each.value for each in scores])
     if value is None:
         return NO_ESTIMATE
     if not (figures := _with_limits(scores)):
@@ -66,9 +70,9 @@ def difference(terms: Sequence[Term], pairings: Sequence[Pairing]) -> Difference
         return changes[0]
     pairs = sum({(t.evaluator, t.group): each.pairs for t, each in zip(terms, changes, strict=True)}.values())
     before, after = [each.before for each in pairings], [each.after for each in pairings]
-    first, second = (_total(terms, [each.value for each in side]) for side in (before, after))
+    first, second = (total(terms, [each.value for each in side]) for side in (before, after))
     if first is None or second is None:
-        return Difference(pairs)
+        return Difference(pairs, obstacle=next(filter(None, (c.obstacle for c in changes)), None))
     value = second - first
     if not (figures := _with_limits(changes)):
         return Difference(pairs, value, obstacle=next(filter(None, (c.obstacle for c in changes)), None))
@@ -81,7 +85,7 @@ def difference(terms: Sequence[Term], pairings: Sequence[Pairing]) -> Difference
     return Difference(pairs, value, stderr, low, high, p_value)
 
 
-def _total(terms: Sequence[Term], values: Sequence[float | None]) -> float | None:
+def total(terms: Sequence[Term], values: Sequence[float | None]) -> float | None:
     """A mean over fewer terms would not compare with another."""
     parts = [t.factor * t.above_chance(x) for t, x in zip(terms, values, strict=True) if x is not None]
     return math.fsum(parts) if parts and len(parts) == len(terms) else None

@@ -15,17 +15,20 @@ from evalrun.core.requests import Response
 from evalrun.core.warnings import warn
 from evalrun.plan import early_stop
 from evalrun.plan import format as plans
-from evalrun.plan.draft import read_baseline
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.results import early_gates, reading
+from evalrun.results.overall.combining import Term
+from evalrun.stages.scoring import provenance
 from evalrun.stages.scoring.answered_rows import answered_row
+from evalrun.stages.scoring.baselines import Baselines
 from evalrun.stages.scoring.pool import ScoringPool
 from evalrun.statistics.aggregates import Array
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import Gate
+from evalrun_api.provenance import InferenceProvenance
 
 
 class GradedRounds:
@@ -104,12 +107,11 @@ class GradedRounds:
         """Paired as a comparison pairs them: by id, and rows of equal content in the order of their files."""
         if gate.baseline is None:
             return None
-        execution, pinned = self._execution, self._plan.baselines
-        uri = gate.baseline.location(execution.spec.output.uri, execution.run.metadata.namespace)
-        baseline = pinned[uri] if uri in pinned else read_baseline(execution, uri)
-        scored = baseline.summary.evaluators.get(gate.evaluator) if baseline else None
-        if not baseline or not scored or gate.metric not in scored.metrics or baseline.summary.stopped_early:
-            warn(f"{gate.evaluator} has no whole baseline, so its maxDrop cannot stop the run.")
+        execution, term = self._execution, Term(gate.evaluator, gate.metric, gate.group)
+        own = provenance.of(execution, self._plan, [self._task], InferenceProvenance())
+        baseline = Baselines(execution, self._plan).vetted(gate.baseline, [term], own)
+        if not isinstance(baseline, reading.Result):
+            warn(f"The maxDrop of {gate.evaluator} cannot stop the run: {baseline[1]}.")
             return None
         names = baseline.summary.origin.evaluators[gate.evaluator].columns
         by_id: dict[str, list[float]] = defaultdict(list)

@@ -1,122 +1,211 @@
-"""Gathering the figures that a run's gates are judged on."""
+"""Gathering the figures that a run's gates are judged on. A gate looks at one score, or at a suite's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 
-from evalrun.plan.draft import about, read_baseline
+from evalrun.plan.draft import about
 from evalrun.plan.execution import Execution
-from evalrun.plan.format import Plan, task_of
-from evalrun.results import arena_gates, gates
-from evalrun.results.comparison import Comparison
+from evalrun.plan.format import Plan, read_rows, task_of
+from evalrun.results import arena_gates, formatting, gates, overall
+from evalrun.results.comparison import Comparison, NoWorstScore
+from evalrun.results.gates import Finding
+from evalrun.results.overall.combining import Term
 from evalrun.results.reading import Result, samples
-from evalrun.stages.scoring import suite_gating
+from evalrun.results.scored_rows import InvalidRow, ScoredRows
+from evalrun.stages.scoring.baselines import Baselines
 from evalrun.statistics.aggregates import CORPUS
 from evalrun.statistics.paired import Difference
 from evalrun.storage import NotFound, uris
 from evalrun.tasks.protocol import Samples
+from evalrun.tasks.rows.row import EMPTY_TEXT
 from evalrun_api.gate import Gate
-from evalrun_api.summary import ComparedBaseline, EvaluatorResult, GateResult, GroupResult, Summary
+from evalrun_api.provenance import MetricProvenance
+from evalrun_api.summary import ComparedBaseline, GateResult, Summary
 
 
 def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult]:
-    baselines = _Baselines(execution, plan, summary)
-
-    def judged(gate: Gate) -> GateResult:
-        if gate.evaluator in (summary.suites or {}):
-            return suite_gating.judged(execution, plan, summary, gate)
-        evaluator = summary.evaluators[gate.evaluator]
-        if evaluator.arena:
-            return gates.result(gate, arena_gates.findings(gate, evaluator))
-        scored = _aimed_at(gate, evaluator)
-        if scored is None:
-            return gates.result(gate, [("inconclusive", f"no row is in the group {gate.group}")])
-        estimate = scored.metrics.get(gate.metric)  # an lm-eval task need not give all that it lists
-        found = gates.bounds(gate, estimate.value if estimate else None, scored.valid)
-        if gate.baseline is None:
-            return gates.result(gate, found)
-        uri = gate.baseline.location(execution.spec.output.uri, execution.run.metadata.namespace)
-        return gates.result(gate, [*found, baselines.finding(gate, uri)], baselines.described(gate, uri))
-
-    return [judged(gate) for gate in execution.spec.gates]
+    figures = _Figures(execution, plan, summary)
+    return [
+        gates.result(gate, figures.findings(gate), figures.baseline(gate)) for gate in execution.spec.gates
+    ]
 
 
 def after_stop(
     execution: Execution, plan: Plan, summary: Summary, failed: Mapping[int, str]
 ) -> list[GateResult]:
     """`failed` is by the gate's number. Rows that were chosen by one gate's failure decide no other."""
-    baselines, spec = _Baselines(execution, plan, summary), execution.spec
-
-    def judged(number: int, gate: Gate) -> GateResult:
-        if number not in failed:
-            return gates.result(gate, [("inconclusive", "another gate stopped the run early")])
-        uri = gate.baseline and gate.baseline.location(spec.output.uri, execution.run.metadata.namespace)
-        compared = baselines.described(gate, uri) if uri else None
-        return gates.result(gate, [("failed", f"stopped early: {failed[number]}")], compared)
-
-    return [judged(number, gate) for number, gate in enumerate(spec.gates)]
+    figures = _Figures(execution, plan, summary)
+    return [
+        gates.result(gate, [("failed", f"stopped early: {failed[number]}")], figures.baseline(gate))
+        if number in failed
+        else gates.result(gate, [("inconclusive", "another gate stopped the run early")])
+        for number, gate in enumerate(execution.spec.gates)
+    ]
 
 
-class _Baselines:
-    """Reads each baseline, and each pair of samples files, once."""
+class _Figures:
+    """Reads each samples file, and each pair of them, once."""
 
     def __init__(self, execution: Execution, plan: Plan, summary: Summary) -> None:
-        self._execution, self._own = execution, Result(summary=summary, found_at=summary.uri)
-        self._plan, self._results = plan, dict(plan.baselines)
+        self._execution, self._plan, self._summary = execution, plan, summary
+        self._own, self._baselines = Result(summary=summary, found_at=summary.uri), Baselines(execution, plan)
+        self._rows, self._unasked = cache(self._read_rows), cache(self._read_unasked)
         self._comparisons: dict[tuple[str, str], Comparison] = {}
 
-    def described(self, gate: Gate, uri: str) -> ComparedBaseline:
-        if not (baseline := self._result(uri)):
-            return ComparedBaseline(uri=uris.shown(uri))
-        origin, scored = baseline.summary.origin, baseline.summary.evaluators.get(gate.evaluator)
-        aimed_at = _aimed_at(gate, scored) if scored else None
-        estimate = aimed_at.metrics.get(gate.metric) if aimed_at else None
+    def baseline(self, gate: Gate) -> ComparedBaseline | None:
+        if not gate.baseline:
+            return None
+        uri = uris.shown(self._baselines.uri(gate.baseline))
+        if not (result := self._baselines.result(gate.baseline)):
+            return ComparedBaseline(uri=uri)
+        origin = result.summary.origin
         return ComparedBaseline(
-            uri=uris.shown(uri),
+            uri=uri,
             execution_id=origin.execution_id,
             model=origin.model.name if origin.model else None,
-            value=estimate.value if estimate else None,
+            value=overall.estimate(result.summary, self._terms(gate)).value,
         )
 
-    def finding(self, gate: Gate, uri: str) -> gates.Finding:
-        if not (baseline := self._result(uri)):
-            return "inconclusive", f"the baseline {uris.shown(uri)} is missing"
-        if baseline.summary.stopped_early:
-            return "inconclusive", "the baseline stopped early, and a partial result is no baseline"
-        scored = baseline.summary.evaluators.get(gate.evaluator)
-        if not scored or gate.metric not in (_aimed_at(gate, scored) or scored).metrics:
-            return "inconclusive", "the baseline has no such score"
+    def findings(self, gate: Gate) -> list[Finding]:
+        evaluator, terms = self._summary.evaluators.get(gate.evaluator), self._terms(gate)
+        if evaluator and evaluator.arena:
+            return arena_gates.findings(gate, evaluator)
+        if evaluator and gate.group and gate.group not in (evaluator.groups or {}):
+            return [("inconclusive", f"no row is in the group {gate.group}")]
+        if lacking := overall.lacking(self._summary, terms):
+            return [("unsound", f"there is no score for {formatting.listed(lacking)}{self._why_none(terms)}")]
+        return [*self._limits(gate, terms), *self._drop(gate, terms)]
+
+    def _terms(self, gate: Gate) -> list[Term]:
+        """A baseline is weighed as this run is, so it needs the same evaluators but not the suite."""
+        if suite := (self._summary.suites or {}).get(gate.evaluator):
+            return overall.terms(self._summary, suite.parts)
+        return [Term(gate.evaluator, gate.metric, gate.group)]
+
+    def _metric(self, gate: Gate) -> MetricProvenance | None:
+        """None for a suite's."""
+        described = self._summary.origin.evaluators.get(gate.evaluator)
+        return described.metrics[gate.metric] if described else None
+
+    def _why_none(self, terms: Sequence[Term]) -> str:
+        results = (self._summary.evaluators[term.evaluator] for term in terms)
+        return " (see the invalid rows, and maxInvalid)" * any(each.errors for each in results)
+
+    def _limits(self, gate: Gate, terms: Sequence[Term]) -> list[Finding]:
+        if gate.min is None and gate.max is None:
+            return []
+        parts = {(term.evaluator, term.group) for term in terms}
+        rows = sum(each.valid for part in parts if (each := overall.scored(self._summary, *part)))
+        found = gates.bounds(gate, overall.estimate(self._summary, terms).value, rows)
+        if not (failed := sum(len(self._failed(*part)) for part in parts)):
+            return found
+        worst: list[Finding] = []
+        for other, upward in (("max", False), ("min", True)):
+            limit = gate.model_copy(update={other: None})
+            if (limit.min, limit.max) == (None, None):
+                continue
+            shifts = [
+                self._rows(t.evaluator).shift(t.metric, t.group, self._failed(t.evaluator, t.group), upward)
+                for t in terms
+            ]
+            value = overall.shifted(self._summary, terms, shifts)
+            worst += [gates.NO_WORST] if value is None else gates.bounds(limit, value, rows + failed)
+        return gates.despite_failures(found, worst, f"{failed} rows failed")
+
+    def _drop(self, gate: Gate, terms: Sequence[Term]) -> list[Finding]:
+        if not gate.baseline:
+            return []
+        baseline = self._baselines.vetted(gate.baseline, terms, self._summary.origin)
+        if not isinstance(baseline, Result):
+            return [baseline]
         try:
-            paired = self._comparison(baseline, gate.evaluator)
-        except NotFound:
-            return "inconclusive", f"the baseline's samples are missing: {uris.shown(scored.samples)}"
-        change = gates.Change(
-            self._difference(gate, baseline, paired),
-            paired.is_lower_better(gate.metric),
-            paired.warnings(),
-            paired.scored(gate.group),
+            paired = {term.evaluator: self._comparison(baseline, term.evaluator) for term in terms}
+        except NotFound as error:
+            return [("inconclusive", f"the baseline's samples are missing: {error}")]
+        change = self._change(gate, terms, baseline, paired)
+        count = sum(each.baseline is not None for each in self._execution.spec.gates)
+        found = [gates.drop(gate, change, count)]
+        if not self._metric(gate):
+            found += _too_few_pairs(gate, paired)
+        filled = {label: each.at_worst(self._unasked(label)) for label, each in paired.items()}
+        failed = [filled[label].failed(group) for label, group in {(t.evaluator, t.group) for t in terms}]
+        before, after = map(sum, zip(*failed, strict=True))
+        if not before and not after:
+            return found
+        try:
+            at_worst = self._at_worst(gate, terms, change.difference, filled)
+            worst = gates.drop(gate, replace(change, difference=at_worst, warnings=()), count)
+        except NoWorstScore:
+            worst = gates.NO_WORST
+        return gates.despite_failures(
+            found, [worst], f"{after} rows failed here and {before} in the baseline"
         )
-        return gates.drop(gate, change, sum(each.baseline is not None for each in self._execution.spec.gates))
 
-    def _difference(self, gate: Gate, baseline: Result, paired: Comparison) -> Difference:
-        both, label = (baseline, self._own), gate.evaluator
-        first, second = (each.summary.origin.evaluators[label].metrics.get(gate.metric) for each in both)
-        if not first or not second or first.aggregate != second.aggregate:
-            return Difference(pairs=0)
-        found = None
-        if second.aggregate == CORPUS.name:
+    def _change(
+        self, gate: Gate, terms: Sequence[Term], baseline: Result, paired: Mapping[str, Comparison]
+    ) -> gates.Change:
+        both = baseline, self._own
+        is_sample = any(each.summary.origin.evaluators[label].is_sample for each in both for label in paired)
+        if not (metric := self._metric(gate)):
+            notes = [f"in {label} {note}" for label, each in paired.items() for note in each.notes()]
+            return gates.Change(
+                overall.difference(terms, paired.__getitem__),
+                False,
+                notes,
+                slack=gates.SLACK if is_sample else None,
+            )
+        label, found = gate.evaluator, None
+        if metric.aggregate == CORPUS.name:
             [evaluator] = (each for each in self._execution.spec.evaluators if each.label == label)
             found = task_of(self._plan, evaluator).difference(gate, *(self._added(r, label) for r in both))
-        return found or paired.difference(gate.metric, gate.group)
+        size = max(1, abs(overall.estimate(baseline.summary, terms).value or 0))
+        scale = metric.bounds[1] - metric.bounds[0] if metric.bounds else size
+        return gates.Change(
+            found or paired[label].difference(gate.metric, gate.group),
+            metric.lower_is_better,
+            paired[label].notes(),
+            paired[label].scored(gate.group),
+            gates.SLACK * scale if is_sample else None,
+        )
+
+    def _at_worst(
+        self, gate: Gate, terms: Sequence[Term], found: Difference, filled: Mapping[str, Comparison]
+    ) -> Difference:
+        if not (metric := self._metric(gate)):
+            return overall.difference(terms, filled.__getitem__)
+        comparison = filled[gate.evaluator]
+        if metric.aggregate != CORPUS.name:
+            return comparison.difference(gate.metric, gate.group)
+        if not metric.bounds:
+            raise NoWorstScore
+        reach = (metric.bounds[1] - metric.bounds[0]) * comparison.failed_share(gate.group)
+        return found.moved(reach if metric.lower_is_better else -reach, comparison.pairs(gate.group))
+
+    def _failed(self, label: str, group: str | None) -> list[InvalidRow]:
+        """Rows that were asked, and got no score."""
+        if sum(self._summary.evaluators[label].errors.values()) == self._plan.evaluators[label].invalid:
+            return []
+        invalid, unasked = self._rows(label).invalid.values(), self._unasked(label)
+        return [row for row in invalid if group in row.groups and row.line not in unasked]
+
+    def _read_unasked(self, label: str) -> set[int]:
+        """The lines of the rows that are at fault themselves."""
+        errors = self._summary.evaluators[label].errors
+        rows = read_rows(self._execution, self._plan, label) if self._plan.evaluators[label].invalid else ()
+        empty = self._rows(label).invalid.values() if EMPTY_TEXT in errors else ()
+        return {line for line, row in enumerate(rows, 1) if row.error} | {
+            row.line for row in empty if row.error == EMPTY_TEXT
+        }
+
+    def _read_rows(self, label: str) -> ScoredRows:
+        described = self._summary.origin.evaluators[label]
+        return ScoredRows(samples(self._execution.storage, self._own, label), described)
 
     def _added(self, result: Result, label: str) -> Samples:
         names = result.summary.origin.evaluators[label].columns
         lines = (each for each in samples(self._execution.storage, result, label) if each[names["valid"]])
         return ({part: line.get(name) for part, name in names.items()} for line in lines)
-
-    def _result(self, uri: str) -> Result | None:
-        # Another run may end after this one was planned, so its result is read only now.
-        if uri not in self._results:
-            self._results[uri] = read_baseline(self._execution, uri)
-        return self._results[uri]
 
     def _comparison(self, baseline: Result, label: str) -> Comparison:
         if (key := (baseline.found_at, label)) not in self._comparisons:
@@ -125,5 +214,9 @@ class _Baselines:
         return self._comparisons[key]
 
 
-def _aimed_at(gate: Gate, result: EvaluatorResult) -> EvaluatorResult | GroupResult | None:
-    return (result.groups or {}).get(gate.group) if gate.group else result
+def _too_few_pairs(gate: Gate, paired: Mapping[str, Comparison]) -> list[Finding]:
+    """By evaluator: in a suite a small one weighs as much as a large one, and would vanish in a total."""
+    share = gate.min_paired_share
+    few = [label for label, each in paired.items() if each.pairs() < share * max(each.scored())]
+    advice = f"use the same rows, or lower minPairedShare ({share:g})"
+    return [("inconclusive", f"too few rows pair in {formatting.listed(few)}; {advice}")] if few else []

@@ -10,6 +10,7 @@ from evalrun.plan.draft import now
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan
 from evalrun.results.columns import added_names
+from evalrun.stages.scoring import setup
 from evalrun.storage import uris
 from evalrun.tasks.protocol import Task
 from evalrun_api.provenance import (
@@ -31,7 +32,12 @@ def of(execution: Execution, plan: Plan, tasks: Sequence[Task], inference: Infer
         finished_at=now(),
         model=_evaluated(execution, plan, tasks) if plan.model else None,
         judge=_model(execution, plan, "judge") if plan.judge else None,
-        evaluators={task.evaluator.label: of_evaluator(plan, task) for task in tasks},
+        evaluators={
+            task.evaluator.label: of_evaluator(plan, task).model_copy(
+                update={"setup": setup.of(plan, task, execution.spec.judge)}
+            )
+            for task in tasks
+        },
         versions={"python": platform.python_version()}
         | {name: version(name) for name in ("evalrun", "math-verify")},
         inference=inference,
@@ -64,9 +70,12 @@ def _model(execution: Execution, plan: Plan, role: Role) -> ModelProvenance:
 
 
 def of_evaluator(plan: Plan, task: Task) -> EvaluatorProvenance:
+    """Without the setup, which is known only after grading."""
     evaluator, generation = task.evaluator, task.generation(plan.model)
     planned = plan.evaluators[evaluator.label]
+    most = evaluator.dataset.sample.count if evaluator.dataset.sample else evaluator.dataset.limit
     return EvaluatorProvenance(
+        is_sample=(most is not None and planned.rows >= most) or task.samples_replies(plan.model),
         benchmark=evaluator.definition,
         dataset=uris.shown(evaluator.dataset.uri),
         keys=evaluator.dataset.keys,
@@ -76,7 +85,7 @@ def of_evaluator(plan: Plan, task: Task) -> EvaluatorProvenance:
         generation=generation.model_dump(exclude_none=True) if generation else None,
         metrics={
             metric.name: MetricProvenance(
-                aggregate=metric.aggregate.name, lower_is_better=metric.lower_is_better
+                aggregate=metric.aggregate.name, lower_is_better=metric.lower_is_better, bounds=metric.bounds
             )
             for metric in task.metrics
         },

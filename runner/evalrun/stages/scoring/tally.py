@@ -22,12 +22,16 @@ _MOST_TRUNCATED = 0.1
 class _Statistics:
     def __init__(self, metrics: Sequence[MetricInfo]) -> None:
         self.rows = self.valid = 0
+        self.invalid = InvalidRows()
+        self.groups: set[str | None] = set()
         self._metrics = metrics
         self._numbers = [array("d") for _ in metrics]
         self._clusters: list[str] = []
 
     def add(self, row: Row, scored: Scored) -> None:
         self.rows += 1
+        self.invalid.add(row.place, scored.error, scored.error_message)
+        self.groups.add(row.group)
         self.valid += not scored.error
         if row.cluster is not None and not scored.error:
             self._clusters.append(sys.intern(row.cluster))
@@ -40,7 +44,7 @@ class _Statistics:
 
     def estimates(self) -> dict[str, Estimate]:
         return {
-            m.name: intervals.estimate(m.aggregate, self.observations(index))
+            m.name: intervals.estimate(m.aggregate, self.observations(index), m.bounds)
             for index, m in enumerate(self._metrics)
         }
 
@@ -48,8 +52,8 @@ class _Statistics:
 class Tally:
     def __init__(self, task: Task) -> None:
         self._task, self._metrics = task, (metrics := task.metrics)
-        self.invalid = InvalidRows()
         self._all = _Statistics(metrics)
+        self.invalid = self._all.invalid
         self._groups: dict[str, _Statistics] = defaultdict(lambda: _Statistics(metrics))
         self._breakdowns: dict[str, _Statistics] = defaultdict(lambda: _Statistics(metrics))
         self._flags: Counter[str] = Counter()
@@ -57,7 +61,6 @@ class Tally:
         self._events: Counter[Hashable] = Counter()
 
     def add(self, row: Row, scored: Scored) -> None:
-        self.invalid.add(row.place, scored.error, scored.error_message)
         self._all.add(row, scored)
         self._flags.update(scored.flags)
         # An arena's response is a row with a flag, and no reply.
@@ -80,6 +83,7 @@ class Tally:
             valid=self._all.valid,
             truncated=flags.pop("truncated", 0),
             unparsed=flags.pop("unparsed", 0),
+            filtered=flags.pop("filtered", 0),
             errors=dict(sorted(self.invalid.counts.items())),
             metrics=self._all.estimates(),
             notes={**notes, **flags},
@@ -96,7 +100,39 @@ class Tally:
             *self._without_interval(result),
             *tool_call_warnings(result.notes, result.rows, column),
         ]
-        return self._task.complete(result.model_copy(update={"warnings": warnings}), self._events)
+        completed = self._task.complete(result.model_copy(update={"warnings": warnings}), self._events)
+        return self._held_to_max_invalid(completed)
+
+    def _held_to_max_invalid(self, result: EvaluatorResult) -> EvaluatorResult:
+        """No figure rests on a group with too many invalid rows. A joint one may weigh each group alike."""
+        every, most = self._groups | self._breakdowns, self._task.evaluator.max_invalid
+        thin = {name: each.invalid for name, each in sorted(every.items()) if each.invalid.are_too_many(most)}
+        if not thin:
+            return result
+        joint, thin_groups = {m.name for m in self._metrics if m.is_joint}, thin.keys() & self._groups.keys()
+
+        def held(metrics: Mapping[str, Estimate], rows: _Statistics, is_thin: bool) -> dict[str, Estimate]:
+            void = metrics.keys() if is_thin else joint if rows.groups & thin_groups else ()
+            return {name: intervals.NO_ESTIMATE if name in void else each for name, each in metrics.items()}
+
+        groups = {
+            name: each.model_copy(
+                update={"metrics": held(each.metrics, every.get(name, self._all), name in thin)}
+            )
+            for name, each in (result.groups or {}).items()
+        }
+        counts = formatting.listed([f"{name} ({n.invalid} of {n.to_score})" for name, n in thin.items()])
+        warning = (
+            f"More rows than maxInvalid allows ({most:g}) are invalid in {counts}, so no figure that rests "
+            "on such a group is given."
+        )
+        changes = {
+            "metrics": held(result.metrics, self._all, False),
+            "groups": groups or None,
+            "macro": result.macro and held(result.macro, self._all, bool(thin_groups)),
+            "warnings": [*result.warnings, warning],
+        }
+        return result.model_copy(update=changes)
 
     def _without_interval(self, result: EvaluatorResult) -> list[str]:
         """One warning for each reason."""
@@ -113,23 +149,30 @@ class Tally:
             for index, metric in enumerate(self._metrics):
                 found = estimates.get(metric.name)
                 if found and found.value is not None and found.low is None and not metric.is_joint:
-                    reason = intervals.obstacle(
-                        metric.aggregate, [part.observations(index) for part in parts]
+                    seen = [part.observations(index) for part in parts]
+                    lacking[intervals.why_none(metric.aggregate, seen, metric.bounds)].append(
+                        metric.name + place
                     )
-                    lacking[reason or intervals.TOO_LARGE].append(metric.name + place)
         return [f"No interval for {formatting.listed(names)}: {reason}." for reason, names in lacking.items()]
 
     def _truncation(self) -> list[str]:
         cut, replies = self._truncated_replies, self._replies
         if cut <= _MOST_TRUNCATED * replies:
             return []
+        on_purpose = (
+            " Where the limit is short on purpose, set gradeTruncated: true to grade them as they stand."
+        )
         return [
             f"{cut} of {replies} replies ({cut / replies:.0%}) were truncated, so the scores may be too low. "
             "Raise generation.maxTokens or, for a thinking model, generation.thinkingTokens."
+            + on_purpose
+            * (not self._task.evaluator.grade_truncated)
         ]
 
     def _macro(self, groups: list[_Statistics]) -> dict[str, Estimate]:
         return {
-            metric.name: intervals.macro(metric.aggregate, [group.observations(index) for group in groups])
+            metric.name: intervals.macro(
+                metric.aggregate, [group.observations(index) for group in groups], metric.bounds
+            )
             for index, metric in enumerate(self._metrics)
         }
