@@ -2364,6 +2364,11 @@ spec:
                 maximum: 256
                 minimum: 1
                 type: integer
+              maxCost:
+                exclusiveMinimum: true
+                type: number
+                description: "The most that all runs together may spend on endpoints. It counts anew at each time of the schedule,\nand with a new template.rerun."
+                minimum: 0
               runsPerEngine:
                 default: 16
                 description: Most runs that one engine serves in turn, where they share an architecture. 1 gives each its own.
