@@ -26,6 +26,9 @@ RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
+    # The upgrade step for keeping the verdicts of a judge behind an endpoint.
+    for manifest in Path.cwd().glob("*.yaml"):
+        manifest.write_text(manifest.read_text().replace("judge: {", "judge: {reuse: always, "))
     return Path.cwd()
 
 

@@ -1,6 +1,8 @@
 """What is computed, and what is taken from the store."""
 
+import json
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -74,6 +76,28 @@ def test_an_endpoint_without_a_revision_is_asked_again_by_default(bench, server,
     assert counts(runs[1]) == second
 
 
+@pytest.mark.parametrize(("judge", "second"), [({}, 0), ({"reuse": "always"}, 1), ({"revision": "1"}, 1)])
+def test_so_is_a_judge_behind_one(bench, judge, second):
+    task, scores = bench.evaluator("freeform", [{"question": "q", "rubric": "r", "reply": "a"}]), []
+    with ScriptedEndpoint(lambda _: chat(json.dumps({"judgement_result": not scores}))) as server:
+        for _ in range(2):
+            scores.append(bench.run(task, judge=served(server, **judge)).values["rubric_judge"])
+    assert scores == [1, second]
+
+
+def test_rows_with_one_prompt_are_each_drawn_with_a_seed_of_their_own(bench, server):
+    def seeds(rows, **generation):
+        before = len(server.requests)
+        task = bench.evaluator("key2_qa", rows, prompt=PROMPT, generation=generation)
+        assert bench.run(task, model=served(server)).code == 0
+        return {each.body["seed"] for each in server.requests[before:] if each.text == "Say 0"}
+
+    assert len(drawn := seeds(ROWS[:1] * 12, temperature=1, samples=2)) == 24
+    assert seeds(ROWS, temperature=1, samples=2) < drawn
+    assert len(seeds(ROWS[:1] * 12)) == 1
+    assert len(seeds([{"question": ["Say 0", "Say 1"], "target": "1"}] * 12, temperature=1)) == 12
+
+
 def gate(**fields):
     return {"evaluator": "task", "metric": "math_verify", "advisory": True, **fields}
 
@@ -92,6 +116,16 @@ def test_editing_only_the_gates_asks_nothing_and_says_so(bench, server):
     assert counts(run(gate(min=0.7), rerun="1")) == (6, 0)
     unedited = run(gate(min=0.7), rerun="1")
     assert (counts(unedited), unedited.summary["warnings"]) == ((6, 0), [])
+
+
+def test_a_gate_that_is_edited_long_after_the_result_asks_the_endpoint_again(bench, server):
+    def run(least):
+        task = bench.evaluator("key2_qa", ROWS, prompt=PROMPT)
+        return bench.run(task, model=served(server), gates=[gate(min=least)])
+
+    summary = bench.folder / run(0.5).summary["uri"]
+    summary.write_text(re.sub(r'("finishedAt": ?")\d{4}', r"\g<1>2020", summary.read_text()))
+    assert counts(run(0.6)) == (6, 0)
 
 
 def test_on_a_cluster_a_gate_keeps_the_responses_unless_its_baseline_is_swapped(bench, server):

@@ -1,7 +1,8 @@
 """Settling everything about a model that can change a response, and the key that stands for it."""
 
+import re
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, Self
 
 from evalrun import engines
 from evalrun.core import thinking_markers
@@ -16,12 +17,13 @@ from evalrun.models.sources import ModelFiles
 from evalrun.models.tokenizer_files import TokenizerFiles
 from evalrun.storage import Storage
 from evalrun_api.base import Record
-from evalrun_api.model import EngineKind, Judge, Model
+from evalrun_api.model import EngineKind, Model
 
 _UNTUNED = (
-    "The model looks like a base model, since it does not end its turn as its chat template does, but it "
-    "is asked in chat form. Set chatTemplate: false for plain text, or true to keep this."
+    "The model looks like a base model, since it does not end its turn as its chat template does, so it is "
+    "asked in plain text. Set chatTemplate: true if it was tuned for chat, or false to keep this."
 )
+_TUNED_NAME = re.compile(r"(?i)(?:^|[-_. ])(?:instruct|it|chat|sft|dpo)(?:$|[-_. ])")
 
 
 class PinnedModel(Record):
@@ -44,6 +46,8 @@ class PinnedModel(Record):
     """With enable_thinking: false its template writes an empty thought, so it can answer after one."""
     looks_untuned: bool = False
     """It has a chat template, and yet seems to be a base model. Never set if the spec chose the form."""
+    unused_template: ChatTemplate | None = None
+    """That template, for a task that asks for chat form."""
     decodes_otherwise: bool = False
     """Version 1 of the decoding rules mistook some of its special tokens."""
     has_other_markers: bool = False
@@ -58,6 +62,10 @@ class PinnedModel(Record):
     @property
     def prompt_form(self) -> Literal["chat", "plain"]:
         return "chat" if self.template or self.sends_messages else "plain"
+
+    def in_chat_form(self) -> Self:
+        """For a task that needs or is told to use the chat template, even of a base model."""
+        return self.model_copy(update={"template": self.template or self.unused_template})
 
     @property
     def warnings(self) -> list[str]:
@@ -84,6 +92,11 @@ def pin(
     dtype, window = configs.dtype(model, config, gpus), configs.window(model, config)
     files = TokenizerFiles(storage, tokenizer) if tokenizer else None
     template = tokenizer_files.template(storage, model, files)
+    end_ids = files.end_ids(outer, config, generation) if files else set()
+    unused = (
+        template if files and template and _looks_untuned(model, template, files.tokens, end_ids) else None
+    )
+    template = None if unused else template
     engine.check_model(model)
     if adapter:
         adapters.check(storage, engine, model, adapter, config)
@@ -113,7 +126,9 @@ def pin(
         sends_messages=engine.is_remote and template is None and model.chat_template is not False,
         rope_switch=configs.rope_switch(config),
         tool_parser=model.tool_parser or "",
-        **_traits(model, files, template, files.end_ids(outer, config, generation) if files else set()),
+        looks_untuned=unused is not None,
+        unused_template=unused,
+        **_traits(model, files, template, end_ids),
     )
 
 
@@ -140,7 +155,7 @@ def _weights_and_adapter(storage: Storage, model: Model) -> tuple[ModelFiles, Mo
 def outlives_execution(model: Model) -> bool:
     if model.reuse:
         return model.reuse == "always"
-    return isinstance(model, Judge) or model.endpoint is None or model.revision is not None
+    return model.endpoint is None or model.revision is not None
 
 
 def _traits(
@@ -159,12 +174,6 @@ def _traits(
         ),
         "has_thinking_switch": bool(template and _forbids_thinking(_without_thinking(template))),
         "has_other_markers": bool(other_markers),
-        "looks_untuned": bool(
-            template
-            and model.chat_template is None
-            and not model.endpoint
-            and _looks_untuned(template, tokens, end_ids)
-        ),
     }
 
 
@@ -179,9 +188,14 @@ def _forbids_thinking(template: ChatTemplate) -> bool:
     return False
 
 
-def _looks_untuned(template: ChatTemplate, tokens: SpecialTokens, end_ids: set[int]) -> bool:
+def _looks_untuned(model: Model, template: ChatTemplate, tokens: SpecialTokens, end_ids: set[int]) -> bool:
     """A base model that ships its chat sibling's template does not count that one's end of turn as EOS."""
+    is_chosen = model.chat_template or model.chat_template_uri or model.chat_template_args or model.endpoint
+    if is_chosen or _TUNED_NAME.search(model.name.rstrip("/").rpartition("/")[2]):
+        return False
     _, after = template.around_answer(GREETING) or ("", "")
+    if "<end_of_turn>" in after:  # Gemma's base models ship no template, and tuned ones may lack this EOS
+        return False
     closing = {id_ for text, id_ in tokens.special.items() if text in after}
     return bool(closing and end_ids) and closing.isdisjoint(end_ids)
 

@@ -1,21 +1,25 @@
 """Whose responses an execution may use where they serve one execution only, as an endpoint's do.
 
 An edit of the gates starts a new execution but asks nothing new, so the one before it stays the origin.
+That holds only for an edit that answers the result. By a later one the deployment may have changed.
 """
 
 import contextlib
 import json
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from evalrun.core.hashing import digest
 from evalrun.models.pinning import outlives_execution
 from evalrun.plan.execution import Execution
+from evalrun.results.reading import SUMMARY_FILE
 from evalrun.storage import NotFound, uris
 from evalrun_api.base import Record
 from evalrun_api.execution import execution_id
 
 _FILE = "origin.json"
+_RECENT = timedelta(hours=1)
 
 
 class _Planned(Record):
@@ -31,7 +35,12 @@ class _Planned(Record):
 
 def settle(execution: Execution) -> Execution:
     last = _last(execution)
-    return replace(execution, origin=last.origin) if last and _continues(_of(execution), last) else execution
+    if not last or not _continues(_of(execution), last):
+        return execution
+    is_same = execution.id == last.execution_id
+    return (
+        replace(execution, origin=last.origin) if is_same or _is_recent(execution, last.origin) else execution
+    )
 
 
 def record(execution: Execution) -> None:
@@ -57,6 +66,18 @@ def _continues(new: _Planned, last: _Planned) -> bool:
     # Swapping a baseline is how a pipeline moves on to its next release, which must be asked.
     keeps_baselines = before <= after or after <= before
     return new.without_gates == last.without_gates and new.gates != last.gates and keeps_baselines
+
+
+def _is_recent(execution: Execution, origin: str) -> bool:
+    """An origin that has not finished is resumed, as it would be without the edit."""
+    try:
+        summary = execution.storage.read(uris.join(execution.run_folder, origin, SUMMARY_FILE))
+    except NotFound:
+        return True
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        finished = datetime.fromisoformat(json.loads(summary)["provenance"]["finishedAt"])
+        return datetime.now(UTC) - finished < _RECENT
+    return False
 
 
 def _of(execution: Execution) -> _Planned:
