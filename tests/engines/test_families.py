@@ -40,7 +40,7 @@ def test_a_family_is_scored_as_stock_transformers_and_never_on_its_thinking(benc
         asking(bench, "budgeted", maxTokens=4, thinkingTokens=60),
         asking(bench, "cut", gold="63", maxTokens=9),
         choosing(bench),
-        model={"name": folder, "engine": engine_name},
+        model={"name": folder, "engine": engine_name, "chatTemplate": name == "qwen2.5-base" or None},
     )
     results = outcome.summary["evaluators"]
     scores = {label: next(iter(result["metrics"].values()))["value"] for label, result in results.items()}
@@ -62,4 +62,4 @@ def test_a_family_is_scored_as_stock_transformers_and_never_on_its_thinking(benc
     (scored,) = outcome.samples_of("choices")
     assert scored["eval_details"]["ll_choice_acc"]["loglikelihoods"] == pytest.approx(expected, abs=1e-3)
     assert outcome.summary["provenance"]["inference"]["engineVersions"][0].startswith(engine_name)
-    assert any("base model" in each for each in outcome.summary["warnings"]) == (name == "qwen2.5-base")
+    assert not any("base model" in each for each in outcome.summary["warnings"])

@@ -40,10 +40,15 @@ def only_config(folder, **config):
     return folder
 
 
-def test_a_base_model_with_a_template_is_warned_of_until_its_form_is_chosen(bench, family):
+def test_a_base_model_with_a_template_is_asked_in_plain_text_until_its_form_is_chosen(bench, family):
     task, name = bench.evaluator("key2_qa", ROWS), family("qwen2.5-base")
     default = bench.validate(task, model={"name": name})
-    assert ("chat form" in default.out, "Set chatTemplate: false" in default.err) == (True, True)
+    assert ("plain text" in default.out, "Set chatTemplate: true" in default.err) == (True, True)
+    [request] = planned(bench, task, name)
+    assert (request.prompt, request.stop[0]) == (f"Question: {QUESTION}\nAnswer:", "\nQuestion:")
+    assert pinned(name).in_chat_form().template == pinned(name, chatTemplate=True).template is not None
+    (tuned := bench.folder / "Qwen2.5-7B-SFT").symlink_to(name)
+    assert pinned(tuned).prompt_form == "chat"
     plain = bench.validate(task, model={"name": name, "chatTemplate": False})
     assert ("plain text" in plain.out, "base model" in plain.err) == (True, False)
     assert "base model" not in bench.validate(task, model={"name": name, "chatTemplate": True}).err
@@ -103,6 +108,15 @@ def test_a_catalog_limit_leaves_a_thinking_model_room_to_think(
     uri = bench.rows(ROWS)
     task = {"benchmark": "gsm8k", "dataset": {"uri": uri}, "prompt": {"fewShot": {"uri": uri, "count": 1}}}
     (request,) = planned(bench, task | {"generation": generation}, family(name), **model)
+    assert (request.max_tokens, request.thinking_tokens) == limits
+
+
+@pytest.mark.parametrize(
+    ("name", "generation", "limits"),
+    [("qwen3", {}, (512, 32768)), ("qwen3", {"maxTokens": 3000}, (3000, 0)), ("llama3", {}, (512, 0))],
+)
+def test_so_does_the_default_limit(bench, family, name, generation, limits):
+    (request,) = planned(bench, bench.evaluator("key2_qa", ROWS, generation=generation), family(name))
     assert (request.max_tokens, request.thinking_tokens) == limits
 
 

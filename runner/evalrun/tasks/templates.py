@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import jinja2
-from jinja2 import meta
+from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalrun.core.errors import InvalidInput, InvalidRow
@@ -38,7 +38,7 @@ def variables_in(text: str, field: str) -> set[str]:
     except jinja2.TemplateSyntaxError as error:
         message = f"The prompt's {field} is broken at its line {error.lineno}: {error.message}"
         raise InvalidInput(message, "BadTemplate") from error
-    names = meta.find_undeclared_variables(_ENVIRONMENT.parse(text))
+    names = meta.find_undeclared_variables(parsed(text))
     if field == "template" and text and not names:
         message = (
             "prompt.template uses nothing from the row, so all prompts would be equal. Write {{ question }}."
@@ -47,6 +47,10 @@ def variables_in(text: str, field: str) -> set[str]:
     return names | {
         quoted or plain for _, quoted, plain in re.findall(r"""\brow(?:\[(["'])(.+?)\1\]|\.(\w+))""", text)
     }
+
+
+def parsed(text: str) -> nodes.Template:
+    return _ENVIRONMENT.parse(text)
 
 
 def render(text: str, variables: Mapping[str, Any]) -> str:

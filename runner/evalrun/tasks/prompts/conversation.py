@@ -45,8 +45,13 @@ def generation_request(
     sample: int = 0,
     prompt: Prompt | None = None,
     tools: Sequence[Message] = (),
+    *,
+    may_think: bool = False,
 ) -> GenerationRequest:
-    """With `tools`, in OpenAI's form, every engine gives the reply's calls apart from its text."""
+    """With `tools`, in OpenAI's form, every engine gives the reply's calls apart from its text.
+
+    With `may_think`, from `thinking.gets_budget`, a model that thinks gets the default budget.
+    """
     images = images_in(messages)
     if tools or images:
         check_chat_features(model)
@@ -54,7 +59,10 @@ def generation_request(
     is_rendered = not model.sends_messages and not ((tools or images) and model.engine_description.is_remote)
     if is_rendered:
         asked = _with_tools(model, messages, tools, prompt) if tools else as_text(model, messages, prompt)
-    budget = settings.thinking_tokens or 0
+    budget = settings.thinking_tokens or thinking.DEFAULT_BUDGET * (may_think and model.thinks)
+    decoding = thinking.decoding_version(model, asked, settings.stop, settings.max_tokens + budget)
+    if not is_rendered and settings.thinking_tokens == 0:  # a spare budget is in no key, so its refusal is
+        decoding = 2
     return GenerationRequest(
         prompt=asked,
         max_tokens=settings.max_tokens,
@@ -66,7 +74,8 @@ def generation_request(
         sample=sample,
         templated=model.template is not None,
         thinking_tokens=budget,
-        decoding=thinking.decoding_version(model, asked, settings.stop, settings.max_tokens + budget),
+        spare_thinking_tokens=thinking.DEFAULT_BUDGET * (may_think and not is_rendered and not budget),
+        decoding=decoding,
         tools=tuple(tools),
         tool_format=tool_prompts.call_format(model.template) if tools and is_rendered else "",
         tool_parser=model.tool_parser if tools else "",

@@ -8,7 +8,7 @@ from itertools import chain
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Episode, Message, TurnsRequest
 from evalrun.models.pinning import PinnedModel
-from evalrun.tasks.prompts import conversation
+from evalrun.tasks.prompts import conversation, thinking
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Prompt
 from evalrun_api.model import Generation
@@ -39,6 +39,7 @@ def request(
     settings: Generation,
     sample: int,
     prompt: Prompt,
+    may_think: bool,
 ) -> TurnsRequest:
     """`messages` end with the first user turn."""
     conversation.generation_request(model, messages, settings, sample, prompt)  # the template may refuse it
@@ -57,6 +58,7 @@ def request(
         settings.max_tokens,
         sample=sample,
         thinking_tokens=settings.thinking_tokens or 0,
+        spare_thinking_tokens=thinking.DEFAULT_BUDGET * may_think,
         driver=DRIVER,
         script=json.dumps(script, sort_keys=True),
         setting=setting_of(model),

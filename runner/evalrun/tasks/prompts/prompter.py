@@ -13,15 +13,13 @@ from evalrun.tasks import templates
 from evalrun.tasks.eval_types import EVAL_TYPES, tool_schemas
 from evalrun.tasks.eval_types.base import QUESTION_BLOCK
 from evalrun.tasks.eval_types.choices import LETTERS
-from evalrun.tasks.prompts import conversation, dialogue, request_kinds, thinking, tools
+from evalrun.tasks.prompts import conversation, dialogue, endings, request_kinds, thinking, tools
 from evalrun.tasks.prompts.conversation import turn
 from evalrun.tasks.prompts.request_kinds import RequestKind
 from evalrun.tasks.rows.examples import Examples, unusable
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 
-# Under the default prompt, a base model goes on to invent the next question and answer it.
-_NEXT_ROW = ["\nQuestion:", "\nContext:"]
 _SHOWS_LETTERS = re.compile(r"choices|letters|\bA\b.*\bB\b", re.DOTALL)
 _ANSWER_CUE = re.compile(r"\n(?:Answer|A): *\Z")
 
@@ -56,14 +54,37 @@ class Prompter:
         )
         self._solved: dict[int, list[Message]] = {}
         self._generation = thinking.budgeted(evaluator, model)
+        self._may_think = thinking.gets_budget(evaluator.generation, evaluator.definition)
         self.notes: set[str] = set()
         """What had to be changed in the latest row's prompt."""
         self.most_images = 0
         own = f"{evaluator.prompt.system or ''} {self._template}"
         self._may_lack_choices = reads_letters and not _SHOWS_LETTERS.search(own)
-        is_default_cue = not evaluator.prompt.template and "Question: " in self._template
-        if is_default_cue and not self._is_chat and not self._generation.stop:
-            self._generation = self._generation.model_copy(update={"stop": _NEXT_ROW})
+        self._restart = ""
+        if kind is request_kinds.GENERATE and not self._generation.stop:
+            self._end_where_the_template_restarts()
+
+    def _end_where_the_template_restarts(self) -> None:
+        """A chat model may restate the question, which a stop text could not tell from a new one."""
+        if self._evaluator.prompt.template:
+            restart = endings.Restart.of(self._template)
+        elif "Question: " in self._template:
+            restart = endings.DEFAULT
+        else:
+            return
+        stops = [] if self._is_chat else restart.stops
+        if not self._is_chat and (restart.is_led_by_the_row or not stops) and self._has_one_line_examples():
+            stops.append("\n\n")
+        self._generation = self._generation.model_copy(update={"stop": stops})
+        self._restart = "" if stops else restart.pattern
+
+    def _has_one_line_examples(self) -> bool:
+        """Then the blank line that parts them ends an answer."""
+        few_shot, examples = self._evaluator.prompt.few_shot, self._examples.all
+        if not few_shot or not examples or self._type.name == "code":
+            return False
+        answers = (self._solved_turns(each)[-1]["content"] for each in examples)
+        return "\n\n" not in few_shot.answer_separator and not any("\n" in each.strip() for each in answers)
 
     def requests(self, row: Row) -> list[Request]:
         if self._kind is request_kinds.WHOLE_TEXT:
@@ -91,8 +112,13 @@ class Prompter:
             self.notes |= {SERVER_TEMPLATE} if (offered or images) and self._model.template else set()
         elif offered and not tools.are_shown(self._model.template):
             self.notes.add(TOOLS_IN_WORDS)
+        is_cued = prompt.template or str(messages[-1]["content"]).endswith("\nAnswer:")
+        row.restart = self._restart if is_cued else ""
+        row.is_continued_code = self._type.name == "code" and not self._is_chat
         return [
-            conversation.generation_request(self._model, messages, self._generation, n, prompt, offered)
+            conversation.generation_request(
+                self._model, messages, self._generation, n, prompt, offered, may_think=self._may_think
+            )
             for n in samples
         ]
 
@@ -109,7 +135,7 @@ class Prompter:
         self.notes.add(ASKED_IN_TURN)
         settings, prompt = self._generation, self._evaluator.prompt
         return [
-            dialogue.request(self._model, messages, later, settings, sample, prompt)
+            dialogue.request(self._model, messages, later, settings, sample, prompt, self._may_think)
             for sample in range(settings.samples)
         ]
 

@@ -10,15 +10,17 @@ from evalrun_api.model import Generation
 DEFAULT_BUDGET = 32768
 
 
+def gets_budget(generation: Generation, definition: str | None = None) -> bool:
+    """Our limits, a benchmark's or the default, were made for answers alone. A user's is the whole limit."""
+    benchmark = catalog.benchmarks().get((definition or "").partition("/")[0])
+    ours = Generation(**benchmark.evaluator.get("generation", {})) if benchmark else Generation()
+    return generation.thinking_tokens is None and generation.max_tokens == ours.max_tokens
+
+
 def budgeted(evaluator: Evaluator, model: PinnedModel) -> Generation:
-    """The catalog's limits were made for answers alone. A limit that the user chose stays the whole limit."""
-    generation = evaluator.generation
-    benchmark = catalog.benchmarks().get((evaluator.definition or "").partition("/")[0])
-    if generation.thinking_tokens is not None or not model.thinks or not benchmark:
-        return generation
-    if generation.max_tokens != Generation(**benchmark.evaluator.get("generation", {})).max_tokens:
-        return generation
-    return generation.model_copy(update={"thinking_tokens": DEFAULT_BUDGET})
+    if model.thinks and gets_budget(evaluator.generation, evaluator.definition):
+        return evaluator.generation.model_copy(update={"thinking_tokens": DEFAULT_BUDGET})
+    return evaluator.generation
 
 
 def before_answer(model: PinnedModel, messages: list[Message], prompt: str) -> str:

@@ -21,8 +21,12 @@ class Examples:
             self._read(storage, evaluator, self._few_shot)
 
     @property
+    def all(self) -> list[Row]:
+        return [example for match in sorted(self._by_match) for example in self._by_match[match]]
+
+    @property
     def ids(self) -> list[str]:
-        return [example.id for match in sorted(self._by_match) for example in self._by_match[match]]
+        return [example.id for example in self.all]
 
     def before(self, row: Row) -> list[Row]:
         if not self._few_shot:

@@ -25,6 +25,10 @@ class Row:
     """For each way of asking, the keys of its requests."""
     thinking_open: bool = False
     """The prompt ends inside a thinking tag."""
+    restart: str = ""
+    """A pattern for a question that the model makes up. The reply ends before it."""
+    is_continued_code: bool = False
+    """The prompt is plain text, so the model may write on after its program until it is cut off."""
     error: str = ""
     """Why the row is invalid, as a code."""
     error_message: str = ""
