@@ -137,6 +137,10 @@ def _environment(spec: EvalRunSpec, stage: StageName) -> list[Json]:
     ours += [
         {"name": n, "valueFrom": {"secretKeyRef": ref.model_dump()}} for n, ref in secrets.items() if ref
     ]
+    if spec.model and spec.model.endpoint and secrets.get(reports.MODEL_API_KEY):
+        # Kubernetes expands $(NAME) in a value.
+        server = spec.model.endpoint.url.partition("?")[0].replace("$", "$$")
+        ours.append({"name": reports.MODEL_API_URL, "value": server})
     if node_count(spec, stage) > 1:
         ours += [{"name": n, "valueFrom": {"fieldRef": {"fieldPath": path}}} for n, path in _TO_MEET.items()]
     if stage == "score":

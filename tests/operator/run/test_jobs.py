@@ -63,6 +63,8 @@ def test_a_stage_gets_only_the_secrets_that_it_needs():
         }
         assert {name: "{name}/{key}".format(**ref) for name, ref in references.items()} == expected[stage]
         assert container(story)["envFrom"] == [{"secretRef": {"name": "s3"}}]
+        servers = [e["value"] for e in container(story)["env"] if e["name"] == "OPENAI_BASE_URL"]
+        assert servers == ["https://m.example/v1"] * ("OPENAI_API_KEY" in references)
 
 
 def test_pods_get_no_kubernetes_token_and_no_service_variables():
