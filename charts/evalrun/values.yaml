@@ -26,7 +26,7 @@ limits:
   resourceClaims: null
   # Of one stage of one run, over all its shards.
   maxGpus: null
-  # The most that the operator requests from a model's size, as {memory: 64Gi, ephemeral-storage: 500Gi}.
+  # The most that the operator requests for a model, as {cpu: 8, memory: 64Gi, ephemeral-storage: 500Gi}.
   # 0 requests nothing. What a run states itself is not bound by this.
   sizedRequests: null
 

@@ -1,6 +1,8 @@
 """What a stage's pod requests: the run's own figures, else the model's size, else the chart's defaults."""
 
 import math
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import PurePosixPath
 
 from kubernetes.utils import parse_quantity
@@ -14,13 +16,15 @@ from evalrun_api.workload import Pod, Quantities, Resources
 from evalrun_operator.config import Runner
 
 HOME = "/home/evalrun"
-MEMORY, STORAGE = "memory", "ephemeral-storage"
+CPU, MEMORY, STORAGE = "cpu", "memory", "ephemeral-storage"
 
 _MIB, _GIB = 2**20, 2**30
 _ENGINE_BYTES = _GIB
 _BYTES_FOR_EACH_GPU = 4 * _GIB
 # For the tokenizer, logs and compiled kernels.
 _SPARE_DISK_BYTES = _GIB
+# The stage's own loop and vLLM's scheduler. Each GPU's worker keeps another core busy.
+_ENGINE_CORES = 2
 
 
 def stated(spec: EvalRunSpec, stage: StageName) -> Resources:
@@ -42,23 +46,27 @@ def resources(spec: EvalRunSpec, stage: StageName, plan: PlanStatus | None, runn
     """Adds requests only: a limit that the run did not ask for could kill a pod that would have finished."""
     own, base, defaults = stated(spec, stage), stated_or_default(spec, stage, runner), runner.resources
     # Kubernetes takes a limit for the request too.
-    requests = {
-        name: defaults.requests[name] for name in ("cpu", MEMORY, STORAGE) if name in defaults.requests
-    }
+    requests = {name: defaults.requests[name] for name in (CPU, MEMORY, STORAGE) if name in defaults.requests}
     most = runner.limits.sized_requests or {}
     if spec.queue:  # Kueue never admits a pod that requests what its queue has no quota for
         most = {STORAGE: 0, **most}
     for name, wanted in _wanted(spec, stage, plan).items():
         ceilings = (each[name] for each in (most, base.limits) if name in each)
-        amount = min([math.ceil(wanted / _MIB) * _MIB, *map(_bytes, ceilings)])
-        if amount > _bytes(requests.get(name, base.limits.get(name, 0))):
-            requests[name] = f"{amount // _MIB}Mi"
+        amount = min([_amount(_written(name, Decimal(wanted), math.ceil)), *map(_amount, ceilings)])
+        if amount > _amount(requests.get(name, base.limits.get(name, 0))):
+            requests[name] = _written(name, amount, math.floor)
     added: Quantities = {name: each for name, each in requests.items() if name not in own.limits}
     return Resources(requests=base.requests | added | own.requests, limits=base.limits)
 
 
-def _bytes(quantity: int | str) -> int:
-    return int(parse_quantity(quantity))  # type: ignore[no-untyped-call]
+def _written(name: str, amount: Decimal, rounded: Callable[[Decimal], int]) -> str:
+    if name != CPU:
+        return f"{rounded(amount / _MIB)}Mi"
+    return f"{rounded(amount * 1000)}m" if amount % 1 else str(int(amount))
+
+
+def _amount(quantity: int | str) -> Decimal:
+    return Decimal(parse_quantity(quantity))  # type: ignore[no-untyped-call]
 
 
 def _wanted(spec: EvalRunSpec, stage: StageName, plan: PlanStatus | None) -> dict[str, int]:
@@ -67,6 +75,8 @@ def _wanted(spec: EvalRunSpec, stage: StageName, plan: PlanStatus | None) -> dic
         return {}
     gpus = stated(spec, stage).gpus
     wanted = {MEMORY: _ENGINE_BYTES + (gpus * _BYTES_FOR_EACH_GPU or size.weight_bytes + size.kv_cache_bytes)}
+    if gpus:
+        wanted[CPU] = _ENGINE_CORES + gpus
     if size.download_bytes and downloads_to_the_node(spec.pod, model):
         wanted[STORAGE] = size.download_bytes + _SPARE_DISK_BYTES
     return wanted

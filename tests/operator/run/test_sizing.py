@@ -39,12 +39,26 @@ def test_default_requests_fill_in_what_the_run_leaves_out_and_default_limits_do_
     assert found == {"requests": requests, "limits": stated["limits"]}
 
 
-@pytest.mark.parametrize(("gpus", "memory"), [(0, 33), (1, 5), (4, 17)])
-def test_storage_and_memory_follow_the_model(gpus, memory):
+@pytest.mark.parametrize(("gpus", "cpu", "memory"), [(0, "250m", 33), (1, "3", 5), (8, "10", 33)])
+def test_requests_follow_the_model_and_its_gpus(gpus, cpu, memory):
     assert infer(resources={"limits": {"nvidia.com/gpu": gpus}}) == {
-        "requests": {"cpu": "250m", "memory": gib(memory), "ephemeral-storage": gib(141)},
+        "requests": {"cpu": cpu, "memory": gib(memory), "ephemeral-storage": gib(141)},
         "limits": {"nvidia.com/gpu": gpus},
     }
+
+
+@pytest.mark.parametrize(
+    ("settings", "stated", "cpu"),
+    [
+        (runner({"cpu": "1500m"}), {}, "1500m"),
+        (runner({"cpu": 0}), {}, "250m"),
+        (runner(requests={"cpu": 16}), {}, 16),
+        (runner(), {"requests": {"cpu": 1}}, 1),
+        (runner(), {"limits": GPU | {"cpu": 2}}, None),
+    ],
+)
+def test_the_cores_for_gpus_yield_to_the_administrator_and_the_run(settings, stated, cpu):
+    assert infer(settings=settings, resources={"limits": GPU} | stated)["requests"].get("cpu") == cpu
 
 
 def test_the_judge_is_sized_by_its_own_model_and_score_by_none():
