@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from evalrun.core.hashing import digest
+from evalrun.engines import weight_files
 from evalrun.engines.base import EngineConfig
 from evalrun_api.model import Model
 
@@ -48,7 +49,7 @@ def read(config: EngineConfig) -> Layout | None:
     """None for a model that is never swapped. A file that is cut short raises InvalidInput."""
     from evalrun.engines import checkpoint
 
-    if config.most_images or not _weight_files(config):
+    if config.most_images or not weight_files.in_folder(config.weights):
         return None
     weights, tokenizer = Path(config.weights), Path(config.tokenizer or config.weights)
     with checkpoint.loading(config, "weights"):
@@ -65,14 +66,16 @@ def read(config: EngineConfig) -> Layout | None:
 
 def weights_version(config: EngineConfig) -> list[tuple[Path, int, int]]:
     """The same for adapters of one base."""
-    return [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in _weight_files(config)]
+    paths = weight_files.in_folder(config.weights)
+    return [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
 
 
 def _tensors(config: EngineConfig) -> dict[str, Any]:
     from safetensors import safe_open
 
     with ExitStack() as stack:
-        files = [stack.enter_context(safe_open(path, "pt")) for path in _weight_files(config)]
+        paths = weight_files.in_folder(config.weights)
+        files = [stack.enter_context(safe_open(path, "pt")) for path in paths]
         homes = {name: file for file in files for name in file.keys()}  # noqa: SIM118
         shapes: dict[str, Any] = {name: file.get_slice(name).get_shape() for name, file in homes.items()}
         # vLLM keeps only one copy of a head and an embedding that are equal as it starts.
@@ -81,12 +84,6 @@ def _tensors(config: EngineConfig) -> dict[str, Any]:
             weight = homes[head].get_tensor(head)
             shapes[f"{head} equals"] = sorted(n for n in twins if homes[n].get_tensor(n).equal(weight))
     return shapes
-
-
-def _weight_files(config: EngineConfig) -> list[Path]:
-    """Some repositories hold the same weights a second time, in their makers' own layout."""
-    files = sorted(Path(config.weights).glob("*.safetensors"))
-    return [file for file in files if file.name.startswith("model")] or files
 
 
 def _hashes(files: Iterable[Path]) -> dict[str, str]:

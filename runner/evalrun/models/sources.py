@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
+from evalrun.engines import weight_files
 from evalrun.models import s3_cache
 from evalrun.storage import FileInfo, Storage, uris
 from evalrun_api.base import Record
@@ -46,7 +47,8 @@ def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, wei
         name for name in names if name.endswith(_SETTINGS_ENDINGS) or (trusted and name.endswith(".py"))
     ]
     if weights:
-        chosen += _weight_files(name, names, trusted)
+        present = ModelFiles(uri=uri, files={name: found[name] for name in names})
+        chosen += _weight_files(storage, name, present, trusted)
     if not uris.scheme(uri):
         found = {name: f"{found[name]}-{probe(Path(uri, name))}" for name in chosen}
     return ModelFiles(uri=uri, files={name: found[name] for name in sorted(chosen)})
@@ -89,7 +91,8 @@ def located(storage: Storage, name: str, revision: str | None) -> str:
     return f"hf://{repository}@{storage.hub.commit(f'hf://{repository}@{wanted}')}"
 
 
-def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
+def _weight_files(storage: Storage, model: str, present: ModelFiles, trusted: bool) -> list[str]:
+    names = present.files
     if ADAPTER_SETTINGS in names:
         if "adapter_model.safetensors" not in names:
             raise InvalidInput(
@@ -107,16 +110,35 @@ def _weight_files(model: str, names: list[str], trusted: bool) -> list[str]:
     if "config.json" not in names:
         message = f"{model} has no config.json. Name a folder written by transformers' save_pretrained."
         raise InvalidInput(message, "BadModel")
-    if safe := [name for name in names if name.endswith(".safetensors")]:
-        # Some repositories hold the same weights a second time, in their makers' own layout.
-        return [name for name in safe if name.startswith("model")] or safe
-    pickled = [name for name in names if name.startswith("pytorch_model") and name.endswith(".bin")]
+    if any(name.endswith(".safetensors") for name in names):
+        return _indexed(storage, model, present, weight_files.SAFE)
+    pickled = weight_files.chosen(weight_files.PICKLED, names, {})
     if pickled and trusted:
-        return pickled
+        return _indexed(storage, model, present, weight_files.PICKLED)
     if pickled:
         message = f"{model} has only pickled weights. Save it as safetensors, or set trustRemoteCode."
         raise InvalidInput(message, "BadModel")
     raise InvalidInput(f"{model} has no weights (*.safetensors). Is its upload complete?", "BadModel")
+
+
+def _indexed(storage: Storage, model: str, present: ModelFiles, whole: str) -> list[str]:
+    index, ending = weight_files.index_of(whole), Path(whole).suffix
+    names = [name for name in present.files if name.endswith(ending)]
+    files = weight_files.chosen(whole, names, read_settings(storage, present, index))
+    if missing := [name for name in files if name not in names]:
+        raise InvalidInput(
+            f"{model} lacks {len(missing)} of the {len(files)} {ending} files that its {index} names, such "
+            f"as {missing[0]}. Is its upload complete?",
+            "BadModel",
+        )
+    # An engine is given a local folder as it is. transformers would read the one, and vLLM the others.
+    if whole in names and whole not in files and not uris.scheme(present.uri):
+        raise InvalidInput(
+            f"{model} holds two sets of weights: {whole}, and the files that {index} names. Remove the "
+            "older one.",
+            "BadModel",
+        )
+    return files
 
 
 def raw_checkpoint(model: str) -> InvalidInput:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from evalrun import engines
 from evalrun.core.errors import EvalrunError
 from evalrun.core.warnings import warn
+from evalrun.engines import weight_files
 from evalrun.engines.base import Engine, EngineConfig
 from evalrun.models import pinning, s3_cache, sources
 from evalrun.models.sources import ModelFiles
@@ -66,10 +67,10 @@ def _is_plain(storage: Storage, source: ModelFiles) -> bool:
     except ValueError:  # the engine says what is wrong with them
         return False
     has_head = any(name.endswith("lm_head.weight") for name in names)
-    listed = sources.read_settings(storage, source, "model.safetensors.index.json").get("weight_map", names)
+    index = sources.read_settings(storage, source, weight_files.index_of(weight_files.SAFE))
     return (
         bool(names)
-        and names == set(listed)
+        and names == set(index.get("weight_map", names))
         and "quantization_config" not in {**outer, **settings}
         and has_head == (settings.get("tie_word_embeddings") is False)
         and _present(storage, source) == _pinned(source)
