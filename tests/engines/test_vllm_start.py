@@ -50,17 +50,30 @@ def test_with_no_plan_to_go_by_it_takes_the_window_that_fits(long_model, shared_
 
 
 @pytest.mark.parametrize(
-    ("longest_scored", "spare", "bound"),
+    ("fields", "spare", "on_v1", "on_v2"),
     [
-        (0, 6 * GIB, None),
-        (1000, 6 * GIB, None),
-        (32768, 6 * GIB, 2231),
-        (32768, 60 * GIB, None),
-        (999, 0, 256),
+        ({"longest_scored": 0}, 6 * GIB, None, None),
+        ({"longest_scored": 1000}, 6 * GIB, None, None),
+        ({"longest_scored": 32768}, 6 * GIB, 2231, None),
+        ({"longest_scored": None}, 6 * GIB, 2231, None),
+        ({"longest_scored": 32768}, 60 * GIB, None, None),
+        ({"longest_scored": 999}, 0, 256, None),
+        ({"adapter": "/lora"}, 60 * GIB, None, None),
+        ({"adapter": "/lora", "gpus": 0}, 6 * GIB, 512, 512),
+        ({"adapter": "/lora", "gpus": 0}, 0, 256, 512),
     ],
 )
-def test_a_step_is_bounded_only_where_scoring_a_prompt_would_not_fit(longest_scored, spare, bound):
-    assert arguments.step_tokens(16384, longest_scored, 151936, spare) == bound
+def test_a_step_is_bounded_only_where_it_must_be(fields, spare, on_v1, on_v2):
+    config = replace(models.config("/weights", gpus=1), **fields)
+    assert arguments.step_tokens(config, 16384, 151936, spare, lambda: False) == on_v1
+    assert arguments.step_tokens(config, 16384, 151936, spare, lambda: True) == on_v2
+
+
+@pytest.mark.parametrize("given", [{}, {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}])
+def test_vllm_never_forks(monkeypatch, given):
+    monkeypatch.setattr(os, "environ", given)
+    environment.apply(None)
+    assert os.environ["VLLM_WORKER_MULTIPROC_METHOD"] == "spawn"
 
 
 def test_speculative_decoding_is_refused_in_prepare_for_likelihoods_alone(bench, long_model):

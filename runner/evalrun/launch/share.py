@@ -95,7 +95,7 @@ class _Host(SharingHost):
             self._download.wait()
 
     def _download_upcoming(self) -> None:
-        """In a process of its own: it takes no time from the engine's loop, and vLLM forks as it starts."""
+        """In a process of its own, so that it takes no time from the engine's loop."""
         model = self.turn.upcoming
         if model is None or all(name.startswith("/") for name in (model.name, model.adapter or "/")):
             return

@@ -51,10 +51,10 @@ def dtype(model: Model, config: Settings, gpus: int) -> str:
     if model.dtype != "auto" or model.endpoint:
         return model.dtype
     own = config.get("dtype") or config.get("torch_dtype")
-    # No kernel for quantised weights takes float32.
-    if config.get("quantization_config") or model.quantization:
+    # No kernel for quantised weights takes float32. On a GPU this is vLLM's own rule.
+    if gpus or config.get("quantization_config") or model.quantization:
         return own if own in _HALF else "bfloat16"
-    return own if gpus and own in _HALF else "float32"
+    return "float32"
 
 
 def rope_switch(config: Settings) -> int | None:

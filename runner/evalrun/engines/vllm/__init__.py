@@ -9,7 +9,9 @@ from evalrun_api.model import Model
 
 def _identity(model: Model, rope_follows_length: bool) -> dict[str, Any]:
     rope = {"rope": "by each request's length"} if rope_follows_length else {}  # it once followed the window
-    return common_identity(model, rope_follows_length) | rope
+    # Under auto, a GPU without bfloat16 stores what it computed in another type, which this must not reuse.
+    stated = {"dtypeIsStated": True} if model.dtype == "bfloat16" else {}
+    return common_identity(model, rope_follows_length) | rope | stated
 
 
 DESCRIPTION = Description(

@@ -1,7 +1,7 @@
 """vLLM's engine arguments for a model: our defaults, then the user's engineArgs, then what the plan pins."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
@@ -21,6 +21,8 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 # A logit, its float32 copy, its log-probability, and the comparison and sum that rank the token.
 _BYTES_PER_LOGIT = 2 + 4 + 4 + 1 + 8
 _FEWEST_STEP_TOKENS = 256
+# The CPU build copies an adapter's weights for each token of a step. For this many they stay in the cache.
+_CPU_ADAPTER_STEP_TOKENS = 512
 
 
 def model_length(window: int, architecture: Any) -> int:
@@ -44,7 +46,7 @@ def engine_arguments(config: EngineConfig, length: int, known: Collection[str]) 
     pinned = {
         "model": config.weights,
         "tokenizer": config.tokenizer or config.weights,
-        "dtype": config.dtype,
+        "dtype": _dtype(config),
         "max_model_len": length,
         "quantization": config.model.quantization,
         "trust_remote_code": config.model.trust_remote_code,
@@ -53,14 +55,20 @@ def engine_arguments(config: EngineConfig, length: int, known: Collection[str]) 
     return defaults | given | pinned | FIXED | (_adapter_arguments(config) if config.adapter else {})
 
 
-def step_tokens(default: int, longest_scored: int, vocabulary_size: int, spare_bytes: float) -> int | None:
-    """A bound on the tokens of a step; None where vLLM's `default` is safe.
+def step_tokens(
+    config: EngineConfig, default: int, vocabulary_size: int, spare_bytes: float, is_v2: Callable[[], bool]
+) -> int | None:
+    """A bound on the tokens of a step; None where vLLM's `default` will do.
 
-    Prompt log-probabilities take a row of the vocabulary's size for each token of one request in a step,
-    and vLLM sets no memory aside for them.
+    For prompt log-probabilities the V1 model runner takes a row of the vocabulary's size for each token of
+    one request in a step, and sets no memory aside for them. V2, a GPU's default, takes 1,024 rows at a time.
     """
+    bound = min(default, _CPU_ADAPTER_STEP_TOKENS) if config.adapter and not config.gpus else default
+    longest = bound if config.longest_scored is None else config.longest_scored
     affordable = max(_FEWEST_STEP_TOKENS, int(spare_bytes // (vocabulary_size * _BYTES_PER_LOGIT)))
-    return affordable if affordable < min(default, longest_scored) else None
+    if affordable < min(bound, longest) and not is_v2():
+        return affordable
+    return bound if bound < default else None
 
 
 def long_rope_switch(architecture: Any) -> int | None:
@@ -74,6 +82,12 @@ def short_rope(architecture: Any) -> dict[str, Any]:
     rope = text.rope_parameters
     short = {"rope_parameters": rope | {"long_factor": rope["short_factor"]}}
     return short if text is architecture else {"text_config": short}
+
+
+def _dtype(config: EngineConfig) -> str:
+    """Prepare sees no GPU, and so pins bfloat16. vLLM's auto gives the same on each GPU that has it."""
+    is_open = config.gpus and config.model.dtype == "auto" and config.dtype == "bfloat16"
+    return "auto" if is_open else config.dtype
 
 
 def _parallel_arguments(config: EngineConfig, given: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """One running vLLM: starting it, stepping it, and saying why it died."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -21,8 +22,6 @@ KNOWS_SCORING_START = vllm.__version_tuple__[:2] >= (0, 34)
 # Without a context vLLM takes its smallest batches.
 _CONTEXT = UsageContext.LLM_CLASS
 _SMALLEST_GPU_BYTES = 5 * 2**30
-# The CPU build copies an adapter's weights for each token of a step. For this many they stay in the cache.
-_CPU_ADAPTER_STEP_TOKENS = 512
 _EXTENSION = "evalrun.engines.vllm.worker.WeightSwap"
 
 
@@ -128,13 +127,16 @@ def _step_limits(config: EngineConfig, architecture: Any, settings: Any) -> dict
     if settings.max_num_batched_tokens or settings.enable_chunked_prefill is False:
         return {}
     default = settings.get_batch_defaults(max(1, config.gpus))[0][_CONTEXT]
-    longest = default if config.longest_scored is None else config.longest_scored
     spare = (1 - settings.gpu_memory_utilization) * _gpu_bytes() if config.gpus else free_host_memory() / 2
-    bound = arguments.step_tokens(default, longest, architecture.get_text_config().vocab_size, spare)
-    if config.adapter and not config.gpus:
-        bound = min(bound or default, _CPU_ADAPTER_STEP_TOKENS)
+    size = architecture.get_text_config().vocab_size
+    bound = arguments.step_tokens(config, default, size, spare, lambda: _has_v2_runner(settings))
     # vLLM refuses a step with fewer tokens than sequences, and lowers only its own default to fit.
     return {"max_num_batched_tokens": max(bound, settings.max_num_seqs or 0)} if bound else {}
+
+
+def _has_v2_runner(settings: Any) -> bool:
+    """On a copy, since vLLM fills its defaults into the arguments that it reads."""
+    return bool(copy.deepcopy(settings).create_engine_config(_CONTEXT).use_v2_model_runner)
 
 
 def _gpu_bytes() -> int:

@@ -33,7 +33,6 @@ class VllmEngine:
 
         self._library, self._config = core, config
         self._first_config = config
-        self.version = f"vllm {core.VERSION}"
         self._architecture = checkpoint.read_architecture(config)
         vocabulary = checkpoint.read_vocabulary(config, self._architecture)
         self._switch = arguments.long_rope_switch(self._architecture)
@@ -43,6 +42,9 @@ class VllmEngine:
         # A judge's or an agent's longest request is unknown, and the whole window may not fit.
         self._takes_what_fits = not (config.longest or config.model.max_model_len) and whole == config.window
         self._core = self._start()
+        dtype = str(self._core.settings.model_config.dtype).removeprefix("torch.")
+        # The version is stored with each response, so a run that reuses them names this too.
+        self.version = f"vllm {core.VERSION}" + (f" in {dtype}" if dtype != config.dtype else "")
         if self._switch is None:
             self._length = min(self._length, self._core.settings.model_config.max_model_len)
         self.computed_tokens = 0
@@ -148,7 +150,7 @@ class VllmEngine:
             "temperature": 0,
             "logprobs": len(query.candidates),
             "logprob_token_ids": query.candidates,
-            "prompt_logprobs": 0 if query.scores_prompt else None,
+            "prompt_logprobs": 1 if query.scores_prompt else None,  # the likeliest token tells a tie
             "skip_reading_prefix_cache": not query.reads_cache,
         }
         if query.scores_prompt and self._library.KNOWS_SCORING_START:

@@ -12,13 +12,15 @@ ENVIRONMENT = {
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_NO_USAGE_STATS": "1",
 }
+# With CUDA vLLM would fork. A child that is forked after torch has used its threads hangs when it does too.
+_FORCED = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 _FEW_CORES = 4
 
 
 def apply(address: str | None) -> None:
-    """`address` is how other nodes reach this one. Variables that the user has set stay."""
+    """`address` is how other nodes reach this one. Variables that the user has set stay, but for _FORCED."""
     host = {"VLLM_HOST_IP": address} if address else {}
-    os.environ.update(ENVIRONMENT | caches() | cores() | host | os.environ)
+    os.environ.update(ENVIRONMENT | caches() | cores() | host | os.environ | _FORCED)
 
 
 def cores() -> dict[str, str]:

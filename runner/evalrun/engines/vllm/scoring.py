@@ -70,12 +70,10 @@ def read(query: Query, output: Any, block_size: int) -> tuple[Finished, list[Que
         raise RunFailed("vLLM returned log-probabilities of other tokens than the prompt's.", "EngineFailed")
     if known is None or (served and query.reads_cache and len(served) * block_size > 2 * end):
         return [], [replace(query, reads_cache=False)]
-    # The rank that vLLM gives a candidate is only its place in our list, but the token it chose is greedy.
-    (following,), (likeliest,) = output.outputs[0].logprobs, output.outputs[0].token_ids
+    (following,) = output.outputs[0].logprobs
     finished: Finished = []
     for partial in query.partials:
-        token = partial.span.tokens[end]
-        finished += partial.enter(known | {end: TokenScore(following[token].logprob, token == likeliest)})
+        finished += partial.enter(known | {end: _score(following, partial.span.tokens[end])})
     return finished, [Query(query.prompt[:position], position, query.partials) for position in served]
 
 
@@ -87,5 +85,11 @@ def _prompt_scores(prompt: Tokens, positions: range, entries: Any) -> dict[int, 
         entry = entries[-from_end] if from_end <= len(entries or []) else None
         if not entry or prompt[position] not in entry or entry[prompt[position]].logprob > 0:
             return None
-        scores[position] = TokenScore(entry[prompt[position]].logprob, entry[prompt[position]].rank == 1)
+        scores[position] = _score(entry, prompt[position])
     return scores
+
+
+def _score(entry: Any, token: int) -> TokenScore:
+    """An entry holds the likeliest token too. Its ranks would count a tie, common in 16 bits, as a loss."""
+    logprob = entry[token].logprob
+    return TokenScore(logprob, all(logprob >= each.logprob for each in entry.values()))
