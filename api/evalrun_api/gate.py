@@ -20,19 +20,26 @@ class Baseline(Section):
     model: Uri | None = None
     """In a fleet: one of models, by its displayName, or else its name."""
     previous_checkpoint: bool = False
-    """In a fleet: the checkpoint before this one."""
+    """In a fleet: the latest earlier checkpoint that no gate blocked."""
+    best_checkpoint: bool = False
+    """In a fleet: of the earlier checkpoints that no gate blocked, the best in this gate's metric."""
 
     rules = (
         Rule(
-            "a baseline needs exactly one of uri, run, model and previousCheckpoint",
-            "[has(self.uri), has(self.run), has(self.model), self.previousCheckpoint].exists_one(x, x)",
-            lambda b: sum(map(bool, (b.uri, b.run, b.model, b.previous_checkpoint))) == 1,
+            "a baseline needs exactly one of uri, run, model, previousCheckpoint and bestCheckpoint",
+            "[has(self.uri), has(self.run), has(self.model), self.previousCheckpoint, self.bestCheckpoint]"
+            ".exists_one(x, x)",
+            lambda b: sum(map(bool, (b.uri, b.run, b.model, b.previous_checkpoint, b.best_checkpoint))) == 1,
         ),
     )
 
-    def location(self, output: str, namespace: str) -> str:
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.previous_checkpoint or self.best_checkpoint
+
+    def location(self, output: str, namespace: str, file: str = "latest.json") -> str:
         """Where the summary lies, if a run shares `output`."""
-        return self.uri or f"{output.rstrip('/')}/runs/{namespace}/{self.run}/latest.json"
+        return self.uri or f"{output.rstrip('/')}/runs/{namespace}/{self.run}/{file}"
 
 
 class Gate(Section):
@@ -59,7 +66,8 @@ class Gate(Section):
     min_paired_share: float = Field(default=0.6, ge=0, le=1)
     """For maxDrop to pass, this share of each result's scored rows must pair with the other's."""
     on_inconclusive: Literal["block", "pass"] = "block"
-    """Whether an inconclusive gate blocks."""
+    """Whether an inconclusive gate blocks. It does regardless if the baseline was scored in another way, if
+    there is no score, or if the rows that failed could make it fail."""
     advisory: bool = False
     """Report the verdict and never block."""
     stop_early: bool = False

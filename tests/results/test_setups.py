@@ -1,6 +1,7 @@
 """A gate compares like with like, and what differs is named."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -120,3 +121,22 @@ def test_a_new_field_counts_as_scoring_and_every_classified_field_exists():
     assert setup.part_of("addedLater.inner") == setup.part_of("codeExecution.timeoutSeconds") == "scoring"
     known = {field.alias for field in Evaluator.model_fields.values()}
     assert {field.partition(".")[0] for field in setup.PARTS} <= known
+
+
+def test_a_metrics_code_and_the_file_that_it_reads_are_its_scoring(bench, monkeypatch):
+    def run(name, comparison, word, gates=()):
+        (bench.folder / "word.txt").write_text(word)
+        reading = "pathlib.Path(__file__).with_name('word.txt').read_text()"
+        code = f"import pathlib\ndef f(answer, row):\n    return answer {comparison} {reading}\n"
+        (bench.folder / "setup_metric.py").write_text(code)
+        sys.modules.pop("setup_metric", None)
+        evaluator = bench.evaluator("key2_qa", rows("1"), metrics=["setup_metric:f", "exact_match"])
+        return bench.run(evaluator, name=name, gates=list(gates)).summary["gates"]
+
+    monkeypatch.syspath_prepend(bench.folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    run("prod", "==", "1")
+    gates = [gate("setup_metric:f"), gate()]
+    for comparison, word, named in [("==", "1", ""), (">=", "1", "the code of"), ("==", "2", "word.txt")]:
+        own, built_in = run("next", comparison, word, gates)
+        assert (own["blocking"], named in own["message"], built_in["blocking"]) == (bool(named), True, False)

@@ -64,19 +64,22 @@ class FleetStory:
         self.body["metadata"]["generation"] += 1
         return self.settle()
 
-    def finish(self, phase="Succeeded", **values):
-        """Ends the runs at work. `values` gives a model's score for each evaluator."""
+    def finish(self, phase="Succeeded", step=None, score=0.5, blocked=False, **values):
+        """Ends the runs at work, or one step's. `values` gives a model's score for each evaluator."""
         for name, run in list(self.runs.items()):
             spec, status = run["spec"], {"observedGeneration": run["metadata"]["generation"], "phase": phase}
-            if Run(run).ended:
+            if Run(run).ended or step not in (None, spec.get("step")):
                 continue
             if phase == "Succeeded":
-                given = values.get(spec.get("model", {}).get("name"), [0.5] * 9)
+                given = values.get(spec.get("model", {}).get("name"), [score] * 9)
                 pairs = zip(spec["evaluators"], given, strict=False)
                 scores = [
                     {"evaluator": each["label"], "metric": "m", "value": value} for each, value in pairs
                 ]
                 status |= {"scores": scores, "resultsUri": f"s3://out/{name}/{status['observedGeneration']}"}
+            if blocked:
+                gate = {"evaluator": "e", "metric": "m", "verdict": "failed", "blocking": True, "message": ""}
+                status |= {"gates": [gate]}
             reason = {"reason": phase, "message": phase, "lastTransitionTime": START.isoformat()}
             ready = {"type": "Ready", "status": "True", "observedGeneration": 1} | reason
             self.runs[name] = run | {"status": status | {"conditions": [ready]}}

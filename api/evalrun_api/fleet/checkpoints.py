@@ -57,6 +57,8 @@ class CheckpointsStatus(Record):
     """Steps that have or had a run."""
     taken_through: int = -1
     """When taken is full, its lowest steps give way to this: all steps up to it count as taken."""
+    unfit: list[int] = Field(default=[])
+    """Taken steps that are no baseline, since their run, which is gone by now, was blocked or failed."""
     current: list[Checkpoint] = Field(default=[])
     """Checkpoints that have a run or wait for their turn, in the order of their arrival."""
     waiting: list[WaitingCheckpoint] = Field(default=[])

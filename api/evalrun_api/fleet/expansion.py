@@ -3,8 +3,8 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from evalrun_api.evaluator import Evaluator
@@ -12,6 +12,7 @@ from evalrun_api.execution import execution_id
 from evalrun_api.fleet import arena
 from evalrun_api.fleet.checkpoints import Checkpoint, CheckpointsStatus
 from evalrun_api.fleet.spec import EvalFleet
+from evalrun_api.fleet.standings import Standing, baseline_step
 from evalrun_api.fleet.variants import Variant
 from evalrun_api.gate import Baseline, Gate
 from evalrun_api.model import Model
@@ -36,14 +37,19 @@ class Expansion:
     record: CheckpointsStatus | None = None
     tick: str | None = None
     """The schedule's latest time."""
-    failed: Set[str] = frozenset()
-    """Runs that ended without results, and so cannot be a previous checkpoint."""
+    ended: Mapping[str, Standing] = field(default_factory=dict)
+    """By run."""
 
     def members(self) -> list[Member]:
         """Every run comes after its baselines."""
         arrived = self.record.current if self.record else []
         checkpoints = [self._of_checkpoint(each, arrived[:index]) for index, each in enumerate(arrived)]
         return [*self._models.values(), *checkpoints]
+
+    def of_step(self, step: int) -> Member:
+        arrived = self.record.current if self.record else []
+        index = [each.step for each in arrived].index(step)
+        return self._of_checkpoint(arrived[index], arrived[:index])
 
     def rating(self, results: Mapping[str, str]) -> Member | None:
         """The run that rates an arena, once the models' runs have ended. `results` is by run."""
@@ -114,9 +120,7 @@ class Expansion:
             "step": checkpoint.step,
             "output": self.fleet.spec.template.output.in_fleet(self.fleet.metadata.name),
             "evaluators": evaluators,
-            "gates": _gates(
-                gates, self._models, lambda label: self._previous(checkpoint, self._entry(label), earlier)
-            ),
+            "gates": _gates(gates, self._models, lambda gate: self._earlier(checkpoint, gate, earlier)),
         }
         return Member(
             self.checkpoint_run(checkpoint.step), self._shared.model_copy(update=changes), checkpoint
@@ -139,20 +143,23 @@ class Expansion:
         shown = (shared and shared.display_name) or self.fleet.metadata.name
         return spec.completed(Model.model_validate(fields | {"displayName": shown}))
 
-    def _previous(self, checkpoint: Checkpoint, label: str, earlier: Sequence[Checkpoint]) -> Baseline | None:
+    def _earlier(self, checkpoint: Checkpoint, gate: Gate, earlier: Sequence[Checkpoint]) -> Baseline | None:
         """Only earlier arrivals count, so that a late upload restarts no other run. None for the first."""
         assert self.record
-        before = [each.step for each in earlier if each.step < checkpoint.step and _is_due(label, each)]
-        if usable := [step for step in before if self.checkpoint_run(step) not in self.failed]:
-            return Baseline(run=self.checkpoint_run(max(usable)))
-        if any(_is_due(label, each) for each in earlier):
-            forgotten = set(self.record.taken) - {each.step for each in self.record.current}
-            before += [step for step in forgotten if step < checkpoint.step]
-        if not before:
+        due = [each.step for each in earlier if _is_due(self._entry(gate.evaluator), each)]
+        before = {step: self.ended.get(self.checkpoint_run(step)) for step in due if step < checkpoint.step}
+        if (step := baseline_step(gate, before)) is not None:
+            return Baseline(run=self.checkpoint_run(step))
+        # A run that is gone or has failed may have a result in storage. If not, the gate is inconclusive.
+        gone = {*self.record.taken} - {*self.record.unfit, *(each.step for each in self.record.current)}
+        steps = [step for step in gone if due and step < checkpoint.step]
+        if not steps and before and (last := before[max(before)]) and not last.has_result:
+            steps = [max(before)]
+        if not steps:
             return None
-        # Its run failed or is gone. Storage may still hold a result; if not, the gate is inconclusive.
-        stored = Baseline(run=self.checkpoint_run(max(before)))
-        return Baseline(uri=stored.location(self._shared.output.uri, self.fleet.metadata.namespace))
+        stored = Baseline(run=self.checkpoint_run(max(steps)))
+        output, namespace = self._shared.output.uri, self.fleet.metadata.namespace
+        return Baseline(uri=stored.location(output, namespace, "passed.json"))
 
 
 def _is_due(label: str, checkpoint: Checkpoint) -> bool:
@@ -160,7 +167,7 @@ def _is_due(label: str, checkpoint: Checkpoint) -> bool:
 
 
 def _gates(
-    gates: Sequence[Gate], models: dict[str, Member], previous: Callable[[str], Baseline | None]
+    gates: Sequence[Gate], models: dict[str, Member], earlier: Callable[[Gate], Baseline | None]
 ) -> list[Gate]:
     """Where a run has no baseline, being the baseline or the first checkpoint, only min and max apply."""
     kept = []
@@ -168,8 +175,8 @@ def _gates(
         baseline = gate.baseline
         if baseline and baseline.model:
             baseline = Baseline(run=models[baseline.model].name) if baseline.model in models else None
-        elif baseline and baseline.previous_checkpoint:
-            baseline = previous(gate.evaluator)
+        elif baseline and baseline.is_checkpoint:
+            baseline = earlier(gate)
         if baseline:
             kept.append(gate.model_copy(update={"baseline": baseline}))
         elif (gate.min, gate.max) != (None, None):

@@ -149,8 +149,8 @@ class EvalFleetSpec(Section):
         for baseline in filter(None, (gate.baseline for gate in self.template.gates)):
             if baseline.model and baseline.model not in names:
                 raise ValueError(f"the baseline {baseline.model} is not among models: {', '.join(names)}")
-            if baseline.previous_checkpoint and not self.checkpoints:
-                raise ValueError("the baseline previousCheckpoint needs checkpoints")
+            if baseline.is_checkpoint and not self.checkpoints:
+                raise ValueError("a baseline of bestCheckpoint or previousCheckpoint needs checkpoints")
         for model in self.models:
             try:
                 self.completed(model)

@@ -53,10 +53,7 @@ def decide(fleet: Fleet, observed: FleetObserved, runner: Runner, now: datetime)
     scan = scanning.advance(fleet, observed.scans, runner, now)
     record = scan.record and history.trimmed(fleet, scan.record, observed.runs)
     tick = _tick(fleet, observed.runs, now)
-    failed = {
-        name for name, run in observed.runs.items() if run.ended == "Failed" or run.status.stopped_early
-    }
-    expansion = Expansion(fleet.manifest, record, tick, failed)
+    expansion = Expansion(fleet.manifest, record, tick, history.standings(observed.runs))
     members = expansion.members()
     schedule = scheduler.assign(fleet, members, observed.runs)
     shared = engines.advance(fleet, members, observed.runs, observed.shared_jobs, schedule, runner, now)

@@ -63,7 +63,12 @@ def _is_as_wanted(fleet: Fleet, member: Member, run: Run) -> bool:
     ):
         return True
     is_suspended = run.spec.suspend and (fleet.spec.suspend or bool(run.ended))
-    return run.spec.model_dump() == member.spec.model_dump() | {"suspend": is_suspended}
+    wanted, given = member.spec.model_dump() | {"suspend": is_suspended}, run.spec.model_dump()
+    # Another step as its baseline can wait until the model has answered, so that no engine is restarted.
+    is_answering = member.checkpoint and not run.ended and run.status.stage == "infer"
+    if is_answering and fleet.gave_template_to(run) and not any(gate.stop_early for gate in run.spec.gates):
+        wanted["gates"] = given["gates"]
+    return given == wanted
 
 
 def _keep(schedule: Schedule, run: Run) -> None:

@@ -13,7 +13,7 @@ from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
 from evalrun.evaluators import checks, tables
 from evalrun.evaluators.prompting import Prompting
-from evalrun.metrics import sampling, tool_calls
+from evalrun.metrics import custom, sampling, tool_calls
 from evalrun.metrics.base import Case, Grader, Joint, Metric
 from evalrun.models.pinning import PinnedModel
 from evalrun.statistics.intervals import SHARE, Bounds
@@ -185,9 +185,10 @@ class EvalTypeTask(Task):
 
     def _scoring(self, metric: Metric) -> dict[str, str]:
         """Which metric a derived one builds on, or a letter is read from, depends on the others."""
-        if not metric.grader or (metric.grader.name == metric.name and not self._is_custom(metric)):
-            return {}
-        return {f"what grades {metric.name}": "a function" if self._is_custom(metric) else metric.grader.name}
+        name = metric.grader.name if metric.grader else metric.name
+        if self._is_custom(metric):
+            return custom.setup(self.evaluator, name)
+        return {} if name == metric.name else {f"what grades {metric.name}": name}
 
     def _is_custom(self, metric: Metric) -> bool:
         """Also one that builds on a team's own."""

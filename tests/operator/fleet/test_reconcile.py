@@ -66,6 +66,47 @@ def test_a_late_checkpoint_is_compared_with_the_one_before_it_and_restarts_no_ot
     assert baselines == [[], ["fleet-step-100"], ["fleet-step-100"]]
 
 
+def training(baseline, **spec):
+    gates = [GATE | {"metric": "m", "maxDrop": 0.01, "baseline": {baseline: True}}]
+    return FleetStory({"gates": gates}, checkpoints=WATCHED, **spec)
+
+
+def baseline_of(story, step):
+    gates = story.runs[f"fleet-step-{step}"]["spec"].get("gates")
+    return gates and gates[0]["baseline"]
+
+
+def test_a_blocked_step_is_no_baseline_even_for_a_run_that_was_scored_against_it():
+    story = training("previousCheckpoint").scan_finds(1).finish().scan_finds(2, 3)
+    assert baseline_of(story, 3) == {"run": "fleet-step-2"}
+    story.finish(blocked=True)
+    assert (baseline_of(story, 3), story.written) == ({"run": "fleet-step-1"}, [1, 2, 3, 3])
+
+
+def test_a_run_is_given_another_baseline_only_once_its_model_has_answered():
+    story = training("previousCheckpoint").scan_finds(1).finish().scan_finds(2, 3)
+    story.runs["fleet-step-3"]["status"] = {"stage": "infer"}
+    assert baseline_of(story.finish(step=2, blocked=True), 3) == {"run": "fleet-step-2"}
+    story.runs["fleet-step-3"]["status"] = {"stage": "score"}
+    assert baseline_of(story.settle(), 3) == {"run": "fleet-step-1"}
+
+
+def test_while_every_earlier_step_is_blocked_there_is_no_baseline():
+    story = training("previousCheckpoint", failedRunsHistoryLimit=1)
+    for step in (1, 2, 3):
+        story.scan_finds(step).finish(blocked=True)
+    assert baseline_of(story.scan_finds(4), 4) is None
+
+
+def test_the_best_step_is_the_baseline_and_outlives_the_history_limit():
+    story = training("bestCheckpoint", successfulRunsHistoryLimit=1)
+    for step, score in enumerate([0.5, 0.7, 0.695, 0.69], 1):
+        story.scan_finds(step).finish(score=score)
+    assert baseline_of(story.scan_finds(5, 6), 5) == {"run": "fleet-step-2"}
+    assert baseline_of(story, 6) == {"run": "fleet-step-5"}
+    assert baseline_of(story.finish(step=5, score=0.6), 6) == {"run": "fleet-step-2"}
+
+
 def test_history_limits_remove_runs_and_never_the_record():
     story = FleetStory(checkpoints=WATCHED, successfulRunsHistoryLimit=1)
     for step in (1, 2, 3):

@@ -18,6 +18,7 @@ from evalrun_api.fleet.checkpoints import CheckpointsStatus
 from evalrun_api.fleet.expansion import Expansion, Member
 from evalrun_api.fleet.scan import ScanOrder, after_scan
 from evalrun_api.fleet.spec import EvalFleet
+from evalrun_api.fleet.standings import Standing
 from evalrun_api.fleet.status import Place
 from evalrun_api.spec import EvalRun, Metadata
 from evalrun_api.summary import Summary
@@ -49,6 +50,7 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     record = find_checkpoints(fleet)
     summaries: dict[str, Summary] = {}
     failures: dict[str, RunFailure] = {}
+    ended: dict[str, Standing] = {}
     if not (members := Expansion(fleet, record).members()):
         raise _nothing_to_run(fleet, record)
     api_keys.check_apart((each.spec.model, each.spec.judge) for each in members)
@@ -70,10 +72,13 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     with closing(SharedEngine(fleet.spec.runs_per_engine)) as engine:
         engine.expect(members[0].spec.model)
         for index in range(len(members)):
-            stopped = {name for name, each in summaries.items() if each.stopped_early}
-            member, *later = Expansion(fleet, record, failed=failures.keys() | stopped).members()[index:]
+            member, *later = Expansion(fleet, record, ended=ended).members()[index:]
             engine.upcoming = later[0].spec.model if later else None
             attempt(member)
+            summary = summaries.get(member.name)
+            ended[member.name] = (
+                Standing(True, summary.is_blocked, digest.of(summary).scores) if summary else Standing(False)
+            )
     entrants = [(_place(name, each), digest.of(each).scores) for name, each in summaries.items()]
     whole = {name: each.uri for name, each in summaries.items() if not each.stopped_early}
     if rating := Expansion(fleet).rating(whole):
