@@ -1329,12 +1329,16 @@ spec:
                           description: 'In a fleet: one of models, by its displayName, or else its name.'
                         previousCheckpoint:
                           default: false
-                          description: 'In a fleet: the checkpoint before this one.'
+                          description: 'In a fleet: the latest earlier checkpoint that no gate blocked.'
+                          type: boolean
+                        bestCheckpoint:
+                          default: false
+                          description: "In a fleet: of the earlier checkpoints that no gate blocked, the best in this gate's metric."
                           type: boolean
                       type: object
                       x-kubernetes-validations:
-                      - message: a baseline needs exactly one of uri, run, model and previousCheckpoint
-                        rule: '[has(self.uri), has(self.run), has(self.model), self.previousCheckpoint].exists_one(x, x)'
+                      - message: a baseline needs exactly one of uri, run, model, previousCheckpoint and bestCheckpoint
+                        rule: '[has(self.uri), has(self.run), has(self.model), self.previousCheckpoint, self.bestCheckpoint].exists_one(x, x)'
                     strict:
                       default: false
                       description: The drop's whole 95% interval must lie within maxDrop.
@@ -1352,7 +1356,7 @@ spec:
                       type: number
                     onInconclusive:
                       default: block
-                      description: Whether an inconclusive gate blocks.
+                      description: "Whether an inconclusive gate blocks. It does regardless if the baseline was scored in another way, if\nthere is no score, or if the rows that failed could make it fail."
                       enum:
                       - block
                       - pass
