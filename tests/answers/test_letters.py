@@ -240,3 +240,22 @@ def test_any_set_of_26_options_is_read_back(picks, separator, form):
     reply = form.format(separator.join(letters(picks)))
     assert read_letters(reply, choices) == picks
     assert read_letter(reply, choices) == (min(picks) if len(picks) == 1 else None)
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        ("So the answer is (B) K > 1.", "B"),
+        ("Answer: \\( \\text{(A) } K < 0 \\)", "A"),
+        ("Hence, 'Answer: A'", "A"),
+        ("It must grow.\nThe stable range is option:\n\nB. K>1", "B"),
+        ("The range, or the set of gains, is (C) Any gain.", "C"),
+        ("The range that is not stable is (C) Any gain, or so", ""),
+        ("It works with every gain (option C).", "C"),
+        ("It must grow. The option letter is B.", "B"),
+        ("The answer is (A) C", ""),
+    ],
+)
+def test_a_letter_beside_its_choices_text(reply, letter):
+    picked = read_letter(reply, ["K<0", "K>1", "Any gain"])
+    assert letters(None if picked is None else [picked]) == letter

@@ -313,3 +313,18 @@ def test_library_sets_no_alarm_that_would_turn_slow_into_wrong(monkeypatch):
 )
 def test_answer_is_read_through_its_formatting(reply, right, wrong):
     assert [judge_math(reply, [gold]).correct for gold in (right, wrong)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("reply", "right", "wrong"),
+    [
+        ("There are two cups on the shelf.", "2", "1"),
+        ("There are 3 towns with fewer than 40 people.", "3", "40"),
+        ("There are two lines below 0.", "2", "0"),
+        ("There are 5 cars and 3 vans making 8", "8", "5"),
+        ("There are 2 million people.", "2000000", "2"),
+        ("There are 15 trees. After planting there are 21.", "21", "15"),
+    ],
+)
+def test_a_sentence_that_counts(reply, right, wrong):
+    assert [judge_math(reply, [gold]).correct for gold in (right, wrong)] == [True, False]

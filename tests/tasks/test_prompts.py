@@ -85,7 +85,7 @@ def test_thinking_in_a_field_of_its_own_is_kept_and_not_scored(sent):
     assert (sent.run.column("eval_score"), sent.run.column("eval_reasoning")) == ([0], ["The answer is 4."])
 
 
-@pytest.mark.parametrize(("text", "score"), [("First take 2 and 4", 0), ("The answer is 4.\nNext, we", 1)])
-def test_a_reply_that_was_cut_off_counts_only_an_answer_that_it_declared(sent, text, score):
+@pytest.mark.parametrize("text", ["First take 2 and 4", "The answer is 4.\nNext, we"])
+def test_a_reply_that_was_cut_off_earns_nothing(sent, text):
     sent("key2_qa", ROW, reply=chat(text, "length"))
-    assert (sent.run.column("eval_score"), sent.run.result["truncated"]) == ([score], 1)
+    assert (sent.run.column("eval_score"), sent.run.result["truncated"]) == ([0], 1)

@@ -18,7 +18,8 @@ _CUE = re.compile(
         (?<!wrong\ )(?<!incorrect\ )(?<!other\ )(?<!each\ )(?<!possible\ )
         \b(?:(?:final_?)?answers?
           | (?:correct|best|right|final|my|closest|most\ (?:accurate|appropriate|likely))
-          \ (?:option|choice|one|letter|statement)s?)\b
+          \ (?:option|choice|one|letter|statement)s?
+          | (?<=the\ )(?:option\ letter|(?:option|choice)\ that\ matches(?:\ this)?))\b
         (?:\ (?:to|for)\ [^.\n]{{1,60}}?)?(?:\ here)?
         (?:\ (?:is|are|(?:would|should|must|will)\ be|seems\ to\ be)\b|["']?\ ?[:=–—-]|[>\]]|(?=\ ?\n))
       | "(?:choices?|labels?|options?)"\ ?:
@@ -40,7 +41,7 @@ _MARK = re.compile(
     r"|\(?(?P<bare>[A-Za-z])(?![A-Za-zÀ-ɏḀ-ỿ0-9_°^+=]|['.-][a-zà-ÿ]|\.[A-Z]\.| ?[=+]))"
 )
 _ENDS_A_MARK = re.compile(
-    rf"\s*+\Z| *+[\n.,;:!)\]}}/&、。【<{languages.NON_LATIN}]| +(?:and|or)\b| +\(| +[-–—] "
+    rf"['\"]?\s*+\Z| *+[\n.,;:!)\]}}/&、。【<{languages.NON_LATIN}]| +(?:and|or)\b| +\(| +[-–—] "
     rf"| +(?:{languages.OR}|{languages.AND}) \(?[A-Z]\b"
 )
 _FOLLOWS_NO_WORD = re.compile(r" +(?:is|ist|est|because|since|seems|as|but|[A-Z]\b(?!['’-]| [a-z]))(?![a-z])")
@@ -74,10 +75,11 @@ _INDICES = re.compile(
     r'(?:\{ ?"\w+" ?: ?|Answers?: ?)?\[?((?:"?[0-9]{1,3}"?(?:, ?| |(?![0-9])))++)\]? ?\}?\.?'
 )
 _ONLY_MARKS = re.compile(rf"{_NAMING}(?:\([A-Z]\)|[A-Z](?:\Z|[.),]| and ))")
-_ENDING = re.compile(r"(?:(?<![\w)])\(([A-Z])\)|(?:\A|[Oo]ption |[Cc]hoice )([A-Z]))\.?\Z")
+_ENDING = re.compile(r"(?:(?<![\w)])\(([A-Z])\)|(?:\A|[Oo]ption |[Cc]hoice )([A-Z])\)?)\.?\Z")
 _ONE_CAPITAL = re.compile(r"[(\[]?([A-Z])[)\]]?[.:]?")
 _TWO_LISTED = re.compile(r"(?:[ -]{0,4}\(?[A-Z][.):] [^\n]*+(?:\n|\Z)){2}")
-_INTRODUCED = re.compile(r"(?:\bis|be):\n++\(?([A-Z])[.)] [^\n]++\Z")
+_INTRODUCED = re.compile(r"\b(?:is|are|be)(?: option)?:\n++\(?([A-Z])[.)] [^\n]++\Z")
+_IS_LETTER = re.compile(r"\bis \(([A-Z])\) ([^\n]++)\Z")
 _LONGEST_ANSWER = 1000
 
 Picks = frozenset[int]
@@ -118,6 +120,7 @@ def _attempts(reply: str, choices: Sequence[str], several: bool) -> Iterator[Pic
     if len(listed) <= 1:
         yield _stated(prose.statement(text), choices, several)
     yield _concluded(text)
+    yield _concluded_with_text(text, choices)
     if introduced := _INTRODUCED.search(text[-_LONGEST_ANSWER:]):
         yield frozenset([_index(introduced[1])])
 
@@ -184,6 +187,8 @@ def _marks(text: str, choices: Sequence[str]) -> Picks | None:
         end = _after_own_text(text, mark.end(), choices[index : index + 1])
         if text[:at].rstrip().endswith((",", ";")) and _STARTS_A_CLAUSE.match(text, end):
             break
+        if mark["bare"] and _is_own_opening(mark, text[:at], choices[picks[-1] :][:1] if picks else ()):
+            break
         if _RULED_OUT.match(text, end):
             return None
         if is_hedged or _offers_another(text[end:], index, len(choices)):
@@ -193,6 +198,11 @@ def _marks(text: str, choices: Sequence[str]) -> Picks | None:
         assert joiner
         at, is_hedged = joiner.end(), bool(joiner["hedge"])
     return frozenset(picks) or None
+
+
+def _is_own_opening(mark: re.Match[str], before: str, choice: Sequence[str]) -> bool:
+    """Whether a letter only starts the text of the choice before it, as in "(F) K > 0"."""
+    return bool(choice) and before.rstrip().endswith(")") and _plain(choice[0]).startswith(mark["bare"])
 
 
 def _offers_another(rest: str, index: int, choice_count: int) -> bool:
@@ -287,3 +297,13 @@ def _concluded(text: str) -> Picks | None:
     if ending and len(mentioned) <= 1 and not prose.is_doubtful(prose.sentences(last_line)[-1]):
         return frozenset([_index(ending[1] or ending[2])])
     return None
+
+
+def _concluded_with_text(text: str, choices: Sequence[str]) -> Picks | None:
+    """A reply that ends in "is (A) Resolution", with no other letter in brackets."""
+    ending = _IS_LETTER.search(text[-_LONGEST_ANSWER:])
+    if not ending or len(set(_IN_BRACKETS.findall(text))) > 1:
+        return None
+    picks = frozenset([_index(ending[1])])
+    is_denied = prose.is_denial(prose.sentences(text[-_LONGEST_ANSWER:][: ending.start(1)])[-1])
+    return picks if _named(ending[2], choices) == picks and not is_denied else None

@@ -93,6 +93,10 @@ def _is_bare(sentence: str) -> bool:
     return len(sentence.split()) <= 3 and not sentence.endswith(":")
 
 
+def is_denial(sentence: str) -> bool:
+    return bool(_DENIAL.search(sentence))
+
+
 def is_doubtful(sentence: str) -> bool:
     return bool(_HEDGE.search(sentence) or _DENIAL.search(sentence))
 

@@ -17,6 +17,11 @@ _DENIED = re.compile(
     rf"|(?!no \Z){languages.NOT_BEFORE} ?\Z"
 )
 _DENIED_AFTER = re.compile(rf" ?{languages.NOT_AFTER}")
+_COUNT = re.compile(
+    r"There (?:is|are) (?:only |exactly )?(\w++) "
+    r"(?!(?:hundred|thousand|[mb]illion|dozen|percent|halves|thirds)\b)"
+    r"(?!.*\b(?:and|or|so|but|which|total|times|each|per|more than there)\b)([a-z]++)[\w %$-]*+(?:\.\d++)?\.?"
+)
 _READ_FROM_THE_END = 4000
 
 
@@ -27,6 +32,9 @@ def read_result(reply: str, declared: final.Declaration | None, is_list: bool) -
     said = without_markup(declared.answer if declared else reply[-_READ_FROM_THE_END:]).strip()
     if read_quantity(said):
         return said
+    # "There are 3 bars with values below 40."
+    if (count := _COUNT.fullmatch(said)) and read_quantity(count[1]) and not read_quantity(count[2]):
+        return count[1]
     if declared:
         said = prose.without_aside(said)
         formulas = _joined(said, find_formulas(said), is_list=True)
