@@ -10,6 +10,7 @@ from evalrun.plan import format as plans
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.stages.scoring.ledger import Ledger
+from evalrun.tasks.prompts import endings
 from evalrun.tasks.protocol import AnsweredRow
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
@@ -41,7 +42,12 @@ def answered_row(row: Row, evaluator: Evaluator, response: Callable[[str], Respo
         calls = [each.tool_calls for each in generated]
         answered.tool_calls = calls if any(calls) else []
         answered.replies = [
-            replies.read(each, row.thinking_open, evaluator.answer_pattern, evaluator.grade_truncated)
+            replies.read(
+                endings.ended(each, row),
+                row.thinking_open,
+                evaluator.answer_pattern,
+                evaluator.grade_truncated,
+            )
             for each in generated
         ]
     except InvalidRow as cause:
