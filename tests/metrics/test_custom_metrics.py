@@ -66,6 +66,12 @@ def test_arguments_are_bound_by_name_and_else_the_answer_is_first(bench):
     assert run.values == {"team:row_first": 0.25, "team:unnamed": 0.25}
 
 
+def test_a_stated_range_gives_no_answer_the_worst_score_and_is_held_to(bench):
+    rows = [ROWS[0] | {"reply": reply} for reply in ("ab", "", "abcdef")]
+    run = bench.score("key2_qa", rows, metrics=["team:length"], maxInvalid=1)
+    assert (run.column("eval_error"), run.values) == (["", "", "metric_error"], {"team:length": (2 + 5) / 2})
+
+
 EDITED = {
     "edited.py": """
 from pathlib import Path

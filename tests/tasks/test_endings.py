@@ -5,6 +5,8 @@ import pytest
 from evalrun.core.requests import Generated
 from evalrun.tasks.prompts import endings
 from evalrun.tasks.rows.row import Row
+from tests.support.endpoint import ScriptedEndpoint, chat, completion
+from tests.support.runs import served
 
 ROW = {"question": "What is 2 + 2?", "target": "4"}
 
@@ -70,3 +72,15 @@ def test_a_base_models_program_has_ended_once_something_else_follows_it(text, pr
     expected = (program, "stop") if program else (text, "length")
     assert ended(text, finish="length", is_continued_code=True) == expected
     assert ended(text, finish="length") == (text, "length")
+
+
+@pytest.mark.parametrize("is_chat", [True, False])
+@pytest.mark.parametrize("shots", [0, 1])
+@pytest.mark.parametrize("template", ["Problem: {{ question }}\nSolution:", "{{ question }}\nAnswer:", None])
+def test_the_answer_to_a_made_up_question_is_not_scored(bench, template, shots, is_chat):
+    made_up = (template or "Question: {{ question }}\nAnswer:").replace("{{ question }}", "What is 3 + 4?")
+    few_shot = {"uri": bench.rows([{"question": "What is 1 + 1?", "target": "2"}]), "count": shots}
+    task = bench.evaluator("key2_qa", [ROW], prompt={"template": template, "fewShot": few_shot})
+    with ScriptedEndpoint(lambda _: (chat if is_chat else completion)(f" 4\n\n{made_up} 7")) as server:
+        run = bench.run(task, model=served(server, chatTemplate=is_chat))
+    assert (run.values, run.column("generated_ans")[0].strip()) == ({"math_verify": 1}, "4")

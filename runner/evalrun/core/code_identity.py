@@ -209,8 +209,8 @@ def _state(value: Any) -> Any:
     if isinstance(value, staticmethod | classmethod):
         return value.__func__
     try:
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):  # its pickle holds an address
-            content = value.detach().cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+        if (torch := sys.modules.get("torch")) and torch.is_tensor(value):  # its pickle holds an address
+            content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
             return [str(value.dtype), list(value.shape), hashlib.sha256(content).hexdigest()]
         reduce: Callable[[Any], Any] | None = dispatch_table.get(type(value))
         parts = reduce(value) if reduce else value.__reduce_ex__(4)

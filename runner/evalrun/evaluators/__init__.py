@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from evalrun.evaluators.eval_type_task import EvalTypeTask
 from evalrun.evaluators.inspect_ai.task import InspectTask
 from evalrun.evaluators.lm_eval.task import LmEvalTask
+from evalrun.metrics import BUILT_IN, custom
 from evalrun.tasks.protocol import Task
 from evalrun_api.evaluator import Evaluator
 
@@ -20,3 +21,8 @@ def task_for(evaluator: Evaluator, metric_names: Sequence[str] = (), state: str 
     task = next(task for implements, task in TASKS if implements(evaluator))(evaluator, metric_names)
     task.state = state
     return task
+
+
+def refresh_own_code(evaluator: Evaluator) -> list[str]:
+    """Has the metrics whose files changed imported anew. Returns the version of each."""
+    return [custom.refresh(name) for name in evaluator.metrics if name not in BUILT_IN]

@@ -20,9 +20,10 @@ from evalrun.tasks.rows.examples import Examples
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 
-_OWN_EXAMPLE = "shown_as_own_example"
+_OWN_EXAMPLE = "own_example_left_out"
 _JUDGED_BLIND, _IMAGE_UNREAD = "judged_without_images", "image_unread"
 _NOTES = NOTES | {
+    _OWN_EXAMPLE: "a few-shot example is the row itself, so the next one, if there is one, takes its place",
     _JUDGED_BLIND: "the judge is shown the texts, but not the images",
     _IMAGE_UNREAD: "an image cannot be read. The recorded reply is scored, and the viewer shows no image",
 }
@@ -65,7 +66,7 @@ class Prompting:
                 or "response" in row.keys
             )
             self._notes.update([images.NOTE, *[_JUDGED_BLIND] * is_judged])
-        if requests and any(example.id == row.id for example in self._examples.before(row)):
+        if requests and self._examples.include(row):
             self._notes[_OWN_EXAMPLE] += 1
         return requests
 
@@ -81,11 +82,11 @@ class Prompting:
         notes = self._notes + Counter({_IMAGE_UNREAD: unread_images})
         for note in sorted(_NOTES.keys() & notes.keys()):
             warn(f"in {notes[note]} rows {_NOTES[note]}.")
-        if notes[_OWN_EXAMPLE]:
-            warn(f"{notes[_OWN_EXAMPLE]} rows are among their own few-shot examples.")
         prompt = self._evaluator.prompt.model_dump(exclude={"few_shot": {"uri"}}, exclude_defaults=True)
-        # Version 0.1.0 added neither, so a comparison with its result must warn.
-        additions = [note for note in (CHOICES_ADDED, THOUGHT_CLOSED, ASKED_IN_TURN) if notes[note]]
+        # Earlier releases made none of these changes, so a comparison with their results must warn.
+        additions = [
+            note for note in (CHOICES_ADDED, THOUGHT_CLOSED, ASKED_IN_TURN, _OWN_EXAMPLE) if notes[note]
+        ]
         return Requirements(
             prompt_hash=digest([prompt, self._examples.ids, *additions]),
             files_hash="".join(self._tables.hashes.values()),

@@ -24,7 +24,7 @@ _imported: dict[str, MetricFunction] = {}
 def find(name: str) -> Metric | None:
     """By entry point, or as package.module:function."""
     function = _named(name)
-    return function and of_function(name, function)
+    return of_function(name, function) if function else None
 
 
 def refresh(name: str) -> str:

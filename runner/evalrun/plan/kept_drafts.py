@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalrun.core.hashing import digest
-from evalrun.metrics import BUILT_IN, custom
+from evalrun.evaluators import refresh_own_code
 from evalrun.models import pinning
 from evalrun.plan import draft as drafts
 from evalrun.plan.draft import Draft
@@ -76,7 +76,7 @@ _own = _OfThread()
 
 def draft(execution: Execution, folder: Path) -> Draft:
     """As `draft.draft`. A kept one serves while the spec and the files that it came from are the same."""
-    metrics = _refreshed_metrics(execution.spec)
+    metrics = [version for each in execution.spec.evaluators for version in refresh_own_code(each)]
     if not execution.in_memory or not _can_keep(execution.spec):
         return drafts.draft(execution, folder)
     kept = _own.kept.pop(key := _key(execution, metrics), None)
@@ -104,11 +104,6 @@ def _can_keep(spec: EvalRunSpec) -> bool:
         for each in spec.evaluators
     )
     return is_seen and not all(each.is_recorded for each in spec.evaluators)
-
-
-def _refreshed_metrics(spec: EvalRunSpec) -> list[str]:
-    named = (name for each in spec.evaluators for name in each.metrics if name not in BUILT_IN)
-    return [custom.refresh(name) for name in named]
 
 
 def _key(execution: Execution, metrics: list[str]) -> str:

@@ -37,9 +37,9 @@ def settle(execution: Execution) -> Execution:
     last = _last(execution)
     if not last or not _continues(_of(execution), last):
         return execution
-    is_same = execution.id == last.execution_id
+    is_late = any(_finished_long_ago(execution, each) for each in {last.origin, last.execution_id})
     return (
-        replace(execution, origin=last.origin) if is_same or _is_recent(execution, last.origin) else execution
+        execution if is_late and execution.id != last.execution_id else replace(execution, origin=last.origin)
     )
 
 
@@ -68,16 +68,14 @@ def _continues(new: _Planned, last: _Planned) -> bool:
     return new.without_gates == last.without_gates and new.gates != last.gates and keeps_baselines
 
 
-def _is_recent(execution: Execution, origin: str) -> bool:
-    """An origin that has not finished is resumed, as it would be without the edit."""
+def _finished_long_ago(execution: Execution, earlier: str) -> bool:
     try:
-        summary = execution.storage.read(uris.join(execution.run_folder, origin, SUMMARY_FILE))
-    except NotFound:
+        summary = json.loads(execution.storage.read(uris.join(execution.run_folder, earlier, SUMMARY_FILE)))
+        return datetime.now(UTC) - datetime.fromisoformat(summary["provenance"]["finishedAt"]) > _RECENT
+    except NotFound:  # it is resumed, as it would be without the edit
+        return False
+    except (ValueError, KeyError, TypeError):
         return True
-    with contextlib.suppress(ValueError, KeyError, TypeError):
-        finished = datetime.fromisoformat(json.loads(summary)["provenance"]["finishedAt"])
-        return datetime.now(UTC) - finished < _RECENT
-    return False
 
 
 def _of(execution: Execution) -> _Planned:

@@ -245,6 +245,27 @@ def test_a_metrics_arguments_are_bound_by_name_and_else_the_row_is_first(metric)
     assert values(evalrun.evaluate(parrot, words(metrics=[metric]))) == {"lambda": 0.75}
 
 
+def test_a_gate_knows_a_metric_function_by_its_code_and_not_by_its_cache():
+    def metric_of(score):
+        cache = {}
+        return lambda row, reply: cache.setdefault(reply, score)
+
+    def verdict(metric):
+        gate = {"evaluator": "words", "metric": "lambda", "maxDrop": 1, "baseline": {"uri": first.uri}}
+        return evalrun.evaluate(parrot, words(metrics=[metric]), gates=[gate]).gates[0].verdict
+
+    first = evalrun.evaluate(parrot, words(metrics=[same := metric_of(0)]))
+    assert [verdict(same), verdict(metric_of(1))] == ["passed", "inconclusive"]
+
+
+def test_a_kept_draft_asks_an_endpoints_judge_anew():
+    task, scores = words([{"question": "Say one", "rubric": "r"}], evalType="freeform", metrics=[]), []
+    with ScriptedEndpoint(lambda _: chat(json.dumps({"judgement_result": not scores}))) as server:
+        for _ in range(2):
+            scores.append(values(evalrun.evaluate(parrot, task, judge=served(server)))["rubric_judge"])
+    assert scores == [1, 0]
+
+
 def test_a_summarys_table_keeps_text_as_text():
     def metric(row, reply):
         return 1

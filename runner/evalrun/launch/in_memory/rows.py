@@ -14,6 +14,7 @@ from uuid import UUID
 
 import numpy as np
 
+from evalrun.core import images
 from evalrun.core.errors import InvalidInput
 from evalrun.storage import Storage, uris
 
@@ -84,8 +85,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, date | time | timedelta | Decimal | UUID | PurePath):
         return str(value)
     if _is(value, "PIL.Image", "Image"):
-        value.save(file := io.BytesIO(), "png")
-        value = file.getvalue()
+        value = images.as_file(value)
     if isinstance(value, bytes):
         return "data:;base64," + base64.b64encode(value).decode()
     raise TypeError(f"it holds a {type(value).__name__}. Turn that into text, a number, a list or a dict")

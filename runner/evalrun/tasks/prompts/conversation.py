@@ -63,6 +63,7 @@ def generation_request(
     decoding = thinking.decoding_version(model, asked, settings.stop, settings.max_tokens + budget)
     if not is_rendered and settings.thinking_tokens == 0:  # a spare budget is in no key, so its refusal is
         decoding = 2
+    tool_format = tool_prompts.call_format(model.template) if tools and is_rendered else ""
     return GenerationRequest(
         prompt=asked,
         max_tokens=settings.max_tokens,
@@ -75,9 +76,9 @@ def generation_request(
         templated=model.template is not None,
         thinking_tokens=budget,
         spare_thinking_tokens=thinking.DEFAULT_BUDGET * (may_think and not is_rendered and not budget),
-        decoding=decoding,
+        decoding=3 if tool_prompts.were_read_otherwise(tool_format) else decoding,
         tools=tuple(tools),
-        tool_format=tool_prompts.call_format(model.template) if tools and is_rendered else "",
+        tool_format=tool_format,
         tool_parser=model.tool_parser if tools else "",
         images=images if is_rendered else (),
     )
