@@ -20,6 +20,7 @@ from evalrun_api.spec import EvalRun
 DEFAULT_OUTPUT = "results"
 
 _KINDS: dict[str, type[EvalRun | EvalFleet]] = {"EvalRun": EvalRun, "EvalFleet": EvalFleet}
+_made_importable: list[str] = []
 _URI_FIELDS = {"uri", "chatTemplateUri", "labels", "predictions", "files", "includePath", "mirror"}
 _FREE_FORM = {
     "keys",
@@ -131,4 +132,8 @@ def _is_folder(name: str, base: Path) -> bool:
 
 def make_importable(path: Path) -> None:
     """A team's metric may lie beside the manifest. It comes last, so it can shadow no installed module."""
-    sys.path.append(str(path.absolute().parent))
+    folder = str(path.absolute().parent)
+    # An earlier manifest's folder may hold another module of the same name.
+    sys.path[:] = [each for each in sys.path if each not in _made_importable]
+    _made_importable[:] = [] if folder in sys.path else [folder]
+    sys.path.extend(_made_importable)
