@@ -140,3 +140,19 @@ def test_a_metrics_code_and_the_file_that_it_reads_are_its_scoring(bench, monkey
     for comparison, word, named in [("==", "1", ""), (">=", "1", "the code of"), ("==", "2", "word.txt")]:
         own, built_in = run("next", comparison, word, gates)
         assert (own["blocking"], named in own["message"], built_in["blocking"]) == (bool(named), True, False)
+
+
+def test_a_column_that_a_metric_may_read_is_its_scoring(bench, monkeypatch):
+    def run(name, expected, gates=()):
+        data = [{"question": f"q{n}", "expected": expected} for n in range(3)]
+        evaluator = bench.evaluator("freeform", data[:: -1 if gates else 1], metrics=["column_metric:f"])
+        return bench.run(evaluator, name=name, model=served(server), gates=list(gates)).summary["gates"]
+
+    (bench.folder / "column_metric.py").write_text(
+        "def f(answer, row):\n    return answer == row['expected']"
+    )
+    monkeypatch.syspath_prepend(bench.folder)
+    with ScriptedEndpoint(lambda _: chat("1")) as server:
+        run("prod", "0")
+        [same], [other] = (run("next", each, [gate("column_metric:f")]) for each in "01")
+    assert (same["blocking"], other["blocking"], "column expected" in other["message"]) == (False, True, True)

@@ -13,6 +13,7 @@ from evalrun.plan import format as plans
 from evalrun.plan.draft import Draft, draft
 from evalrun.plan.execution import Execution
 from evalrun.results import formatting
+from evalrun.stages.scoring import provenance
 from evalrun.tasks.rows.row import Row
 from evalrun_api.fleet.spec import EvalFleet
 from evalrun_api.spec import EvalRun
@@ -63,5 +64,8 @@ def _detectable(execution: Execution, drafted: Draft, folder: Path) -> Iterator[
     for gate in (each for each in gates if each.evaluator in drafted.tasks):
         [metric] = (each for each in drafted.tasks[gate.evaluator].metrics if each.name == gate.metric)
         lines = plans.lines_at(execution.storage, str(folder / plans.rows_file(gate.evaluator)))
-        found = detectable_drop.describe(gate, metric, (Row(**fields) for fields in lines), len(gates))
+        is_sample = provenance.is_sample(drafted.plan, drafted.tasks[gate.evaluator])
+        found = detectable_drop.describe(
+            gate, metric, (Row(**fields) for fields in lines), len(gates), is_sample
+        )
         yield formatting.inert(f"Gate {formatting.subject(gate)}: {found}")

@@ -13,6 +13,7 @@ from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
 from evalrun.evaluators import checks, tables
 from evalrun.evaluators.prompting import Prompting
+from evalrun.evaluators.row_data import ColumnHashes, RowData
 from evalrun.metrics import custom, sampling, tool_calls
 from evalrun.metrics.base import Case, Grader, Joint, Metric
 from evalrun.models.pinning import PinnedModel
@@ -59,6 +60,9 @@ class EvalTypeTask(Task):
             *kind.further_metrics,
         ]
         checks.check_evaluator(evaluator, self._metrics, inputs.model)
+        # Beside recorded replies, other columns may be the model's too, such as its latency.
+        self._hashes_columns = not evaluator.is_recorded and any(map(self._is_custom, self._metrics))
+        self._columns = ColumnHashes()
         self._prompting = Prompting(evaluator, self._metrics, inputs)
         return rows
 
@@ -68,6 +72,8 @@ class EvalTypeTask(Task):
         requests = self._prompting.requests(row)
         if self._joint:
             self._joint.observe(row)
+        if self._hashes_columns:
+            self._columns.add(row)
         self._sample_counts.add(sampling.sample_count(row, self.evaluator))
         return requests
 
@@ -80,7 +86,8 @@ class EvalTypeTask(Task):
             judged_metrics=judged,
             likelihoods=checks.likelihoods(self._metrics),
         )
-        needs = replace(needs, state=needs.files_hash and digest(needs.files_hash))
+        data = RowData(tables=needs.files_hash and digest(needs.files_hash), columns=self._columns.named())
+        needs = replace(needs, state=data.model_dump_json())
         self.metric_names = metrics.with_sampling(
             self.evaluator, self.metric_names, min(self._sample_counts, default=1)
         )
@@ -140,7 +147,7 @@ class EvalTypeTask(Task):
 
     def setup(self) -> Setup:
         return Setup(
-            rows={"the tables": self.state} if self.state else {},
+            rows={"the tables": self._data.tables} if self._data.tables else {},
             metric_scoring={m.name: found for m in self._metrics if (found := self._scoring(m))},
         )
 
@@ -159,6 +166,10 @@ class EvalTypeTask(Task):
     @cached_property
     def _metrics(self) -> list[Metric]:
         return metrics.resolve(self.evaluator, self.metric_names)
+
+    @cached_property
+    def _data(self) -> RowData:
+        return RowData.model_validate_json(self.state or "{}")
 
     @cached_property
     def _graders(self) -> list[Grader]:
@@ -187,7 +198,7 @@ class EvalTypeTask(Task):
         """Which metric a derived one builds on, or a letter is read from, depends on the others."""
         name = metric.grader.name if metric.grader else metric.name
         if self._is_custom(metric):
-            return custom.setup(self.evaluator, name)
+            return custom.setup(self.evaluator, name) | self._data.columns
         return {} if name == metric.name else {f"what grades {metric.name}": name}
 
     def _is_custom(self, metric: Metric) -> bool:

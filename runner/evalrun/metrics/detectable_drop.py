@@ -11,7 +11,7 @@ from evalrun_api.gate import Gate
 _DISAGREEMENTS = (0.05, 0.2)
 
 
-def describe(gate: Gate, metric: MetricInfo, rows: Iterable[Row], gates_in_all: int) -> str:
+def describe(gate: Gate, metric: MetricInfo, rows: Iterable[Row], gates_in_all: int, is_sample: bool) -> str:
     """A cluster counts as one row, as if all its rows flipped together."""
     assert gate.max_drop is not None
     clusters = [
@@ -32,7 +32,8 @@ def describe(gate: Gate, metric: MetricInfo, rows: Iterable[Row], gates_in_all: 
         drop = power.detectable_drop(count, share, gate.max_drop, gates.FALSE_ALARMS / gates_in_all)
         line = f"  if {share:.0%} of the {unit} flip by chance, "
         line += f"a drop of {drop:.2g} fails the gate" if drop else "no drop is large enough to fail the gate"
-        if gate.strict and (needed := power.strict_allowance(count, share)) > gate.max_drop:
+        needed = power.strict_allowance(count, share) - (0 if gate.strict else gates.SLACK)
+        if (gate.strict or is_sample) and needed > gate.max_drop:
             line += f"; equal models need a maxDrop of {min(needed, 1):.2g} to pass, not {gate.max_drop:g}"
         lines.append(line)
     return "\n".join(lines)

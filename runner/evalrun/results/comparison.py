@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalrun.results import reading, setups
 from evalrun.results.reading import Result
@@ -93,7 +94,7 @@ class Comparison:
         return int(self._chosen(group).sum())
 
     def failed(self, group: str | None = None) -> tuple[int, int]:
-        """How many of the pairs each result has no score for. None but `at_worst`."""
+        """How many of the pairs each result has no score for. Zero, but for `at_worst`."""
         first, second = (self._numbers[self._chosen(group)] < 0).sum(axis=0)
         return int(first), int(second)
 
@@ -122,12 +123,12 @@ class Comparison:
         )
         return first, second
 
-    def _chosen(self, group: str | None) -> np.typing.NDArray[np.bool_]:
+    def _chosen(self, group: str | None) -> NDArray[np.bool_]:
         if group is None:
             return self._counted
         invalid = [line for line, row in self._after.invalid.items() if group in row.groups]
         is_valid_there = np.isin(self._numbers[:, 1], self._after.within(group))
-        return self._counted & (is_valid_there | np.isin(self._lines[:, 1], invalid))
+        return np.asarray(self._counted & (is_valid_there | np.isin(self._lines[:, 1], invalid)))
 
     def _paired(self, metric: str, group: str | None) -> tuple[Aggregate, Array, Array, list[str]]:
         aggregate, chosen = self._after.aggregate(metric), self._chosen(group)

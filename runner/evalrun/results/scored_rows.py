@@ -104,10 +104,10 @@ class ScoredRows:
 
     def share(self, group: str | None, own_groups: Sequence[str | None]) -> float:
         """The part that further rows of these groups have in a figure, which may weigh its groups alike."""
-        rows = self.within(group)
-        inner = [name for name, each in self.groups.items() if np.isin(each, rows).all()]
+        rows = set(self.within(group).tolist())
+        inner = [each for each in map(set, self.groups.values()) if each <= rows]
         # A breakdown that holds other groups is no part of its own.
-        parts = [a for a in inner if not any(set(self.groups[b]) < set(self.groups[a]) for b in inner)]
+        parts = [a for a in inner if not any(b < a for b in inner)]
         counts = Counter(name for name in own_groups if name is not None)
         shares = [count / (count + len(self.groups.get(name, ()))) for name, count in counts.items()]
         return max(len(own_groups) / (len(own_groups) + len(rows)), sum(shares) / max(len(parts), 1))

@@ -93,8 +93,8 @@ def _score_evaluator(
             scored_rows = ScoringPool(pool, task, planned.rows).score(rows, samples)
         for line, (row, scored) in enumerate(scored_rows, 1):
             tally.add(row, scored)
-            if cards.outcome(scored.score, not scored.error, described) in cards.MISSES:
-                misses.add(line, start, row.keys.get("choices", []))
+            if (outcome := cards.outcome(scored.score, not scored.error, described)) in cards.MISSES:
+                misses.add(line, start, row.keys.get("choices", []), cards.marks(outcome, scored.flags))
             start += scored.line_bytes
             meter.advance()
         samples.flush()

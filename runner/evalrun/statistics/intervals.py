@@ -121,7 +121,7 @@ def with_limits(
 def row_scores(aggregate: Aggregate, samples: Sequence[Array]) -> Array:
     """Of the rows that count toward the value."""
     amounts, weights = aggregate.parts(np.concatenate(samples))
-    return aggregate.value(amounts, weights)[weights != 0]
+    return np.asarray(aggregate.value(amounts, weights)[weights != 0])
 
 
 def known_range(aggregate: Aggregate, scores: Array, bounds: Bounds) -> Bounds:

@@ -1,6 +1,7 @@
 """`evalrun run` and the Python API on a fleet."""
 
 import json
+import re
 
 import pytest
 
@@ -65,6 +66,20 @@ def test_a_damaged_checkpoint_fails_its_gate_and_the_scores_load_as_a_dataframe(
     assert (list(frame.step), frame.value.is_monotonic_increasing) == ([1, 2], True)
     assert list(evalrun.samples(second).text) == [row["text"] for row in checkpoints.TEXTS]
     assert command("run", "-f", path).code == 3
+
+
+@pytest.mark.model
+def test_the_step_after_a_damaged_one_is_not_compared_with_it(bench):
+    for step in (1, 2, 3, 4):
+        checkpoints.save(bench.folder / f"train/ep0-ba{step}", is_damaged=step > 2)
+    template = {
+        "evaluators": [checkpoints.evaluator(bench.rows(checkpoints.TEXTS))],
+        "gates": [checkpoints.GATE | {"baseline": {"bestCheckpoint": True}}],
+    }
+    shown = command(
+        "run", "-f", manifest(bench, template, checkpoints={"uri": "train", "settleSeconds": 0})
+    ).out
+    assert re.findall(r"fleet +(\w+) +(\d) ", shown) == [("passed", "2"), ("blocked", "3"), ("blocked", "4")]
 
 
 def test_the_python_api_runs_a_manifest_and_raises_on_a_mistake(bench):

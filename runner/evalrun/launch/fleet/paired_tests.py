@@ -1,5 +1,6 @@
 """Testing each of a fleet's variants against the best, row by row."""
 
+import logging
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
@@ -13,6 +14,8 @@ from evalrun.storage import Storage
 from evalrun_api.fleet.comparing import CompareOrder
 from evalrun_api.reports import Compared, PairedTest
 
+log = logging.getLogger(__name__)
+
 
 def run(order: CompareOrder) -> Compared:
     storage, tests = Storage(order.storage), dict[str, PairedTest]()
@@ -25,6 +28,8 @@ def run(order: CompareOrder) -> Compared:
             found = Difference(pairs=0)
         else:
             found = overall.difference(terms, cache(partial(_comparison, storage, best, other)))
+        if found.obstacle:
+            log.warning("%s has no test against the best: %s.", name, found.obstacle)
         p_value = None if found.p_value is None else corrected(found.p_value, len(order.results))
         tests[name] = PairedTest(
             pairs=found.pairs, difference=found.value, low=found.low, high=found.high, p_value=p_value

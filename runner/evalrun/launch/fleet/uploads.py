@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from evalrun.engines import weight_files
 from evalrun.models.raw import METADATA, TRAINER_FOLDER
 from evalrun.storage import FileInfo, NotFound, Storage, uris
 from evalrun_api.fleet.intervals import Counts, Pattern
@@ -68,6 +69,11 @@ def lacking(storage: Storage, watched: Checkpoints, upload: Upload, *, has_token
     if not (upload.is_adapter or has_tokenizer):
         needed += ["tokenizer_config.json", next((n for n in _VOCABULARIES if n in files), _VOCABULARIES[0])]
     missing = [name for name in (*needed, *_weights(upload)) if name not in files]
+    if not missing and (index := weight_files.index_of(weight_files.SAFE)) in files:
+        with suppress(NotFound, ValueError, TypeError):  # prepare says what is wrong with it
+            listed = dict(json.loads(storage.read(uris.join(folder, index))))
+            named = weight_files.chosen(weight_files.SAFE, files, listed)
+            missing = [name for name in named if name not in files]
     return missing or [f"the rest of {name}" for name in files if _is_cut_short(storage, folder, name, files)]
 
 

@@ -69,13 +69,19 @@ def _model(execution: Execution, plan: Plan, role: Role) -> ModelProvenance:
     )
 
 
+def is_sample(plan: Plan, task: Task) -> bool:
+    """Fewer rows than were asked for are the whole dataset."""
+    dataset, rows = task.evaluator.dataset, plan.evaluators[task.evaluator.label].rows
+    most = dataset.sample.count if dataset.sample else dataset.limit
+    return (most is not None and rows >= most) or task.samples_replies(plan.model)
+
+
 def of_evaluator(plan: Plan, task: Task) -> EvaluatorProvenance:
     """Without the setup, which is known only after grading."""
     evaluator, generation = task.evaluator, task.generation(plan.model)
     planned = plan.evaluators[evaluator.label]
-    most = evaluator.dataset.sample.count if evaluator.dataset.sample else evaluator.dataset.limit
     return EvaluatorProvenance(
-        is_sample=(most is not None and planned.rows >= most) or task.samples_replies(plan.model),
+        is_sample=is_sample(plan, task),
         benchmark=evaluator.definition,
         dataset=uris.shown(evaluator.dataset.uri),
         keys=evaluator.dataset.keys,
