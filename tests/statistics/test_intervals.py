@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from evalrun.statistics import intervals
-from evalrun.statistics.aggregates import F1, MEAN, PERPLEXITY
+from evalrun.statistics.aggregates import F1, MEAN, PERPLEXITY, RATIO
 from evalrun.statistics.intervals import Observations
 from tests.support import populations, trials
 
@@ -69,6 +69,7 @@ def test_without_a_stated_range_an_interval_holds_or_is_withheld(rate, size):
 
 @pytest.mark.parametrize("bounds", [None, (1, 5)])
 def test_marks_from_1_to_5_get_no_interval_beyond_their_scale(bounds):
+    intervals.estimate(RATIO, Observations(np.zeros((3, 2))), bounds)  # no row counts
     generator = np.random.default_rng(0)
     samples = [generator.integers(least, 6, size) for least in (1, 4, 5) for size in (2, 4, 10, 200)]
     found = [intervals.estimate(MEAN, column(marks), bounds) for marks in samples]

@@ -59,7 +59,7 @@ def macro(aggregate: Aggregate, groups: Sequence[Observations], bounds: Bounds =
         extremes = [np.full(len(groups), score) for score in within]
     lowered, raised = (_plus_where_it_matters_most(units, ratios, weights) for ratios in extremes)
     found = with_limits(value, units, lowered, raised, within)
-    if known or aggregate.is_likelihood or found.low is None or found.high is None:
+    if known or aggregate.is_likelihood or not len(scores) or found.low is None or found.high is None:
         return found
     # Limits beyond the scores that were seen come from the guess, and may lie off the metric's scale.
     return found if scores.min() <= found.low < found.high <= scores.max() else _bare(value)
