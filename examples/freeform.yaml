@@ -10,9 +10,11 @@ spec:
       metrics: [regex, keywords]
       dataset: {uri: data/instructions.jsonl}
       generation: {maxTokens: 40}
+      gradeTruncated: true  # the limit is short on purpose
     - label: memory
       evalType: freeform
       dataset: {uri: data/conversations.jsonl}
       prompt: {system: Answer in one short sentence.}
       generation: {maxTokens: 24}
+      gradeTruncated: true
   output: {uri: ../results}

@@ -10,4 +10,5 @@ spec:
       metrics: [micro_f1, set_f1, exact_set]
       dataset: {uri: data/select-all.jsonl}
       generation: {maxTokens: 24}
+      gradeTruncated: true  # the limit is short on purpose
   output: {uri: ../results}

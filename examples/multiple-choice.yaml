@@ -10,4 +10,5 @@ spec:
       metrics: [ll_choice_acc, ll_letter_acc, letter_acc]
       dataset: {uri: data/science.jsonl}
       generation: {maxTokens: 24}
+      gradeTruncated: true  # the limit is short on purpose
   output: {uri: ../results}

@@ -60,15 +60,19 @@ class Arena:
         for row in self._plan.rows():
             if not row.error and (shares := row.keys.get("shares")):
                 asked = {title: text.strip() for title, text in setting(row).items() if text.strip()}
-                cluster = row.cluster or (digest(asked) if asked else "")
+                cluster = row.cluster or _question(asked, row.keys.get("images"))
                 yield row.keys["modelA"], row.keys["modelB"], sum(shares) / len(shares), cluster
+
+
+def _question(asked: dict[str, str], images: list[str] | None) -> str:
+    return digest([asked, images]) if images else digest(asked) if asked else ""
 
 
 def _responses(index: SampleIndex) -> Iterator[Response]:
     for row in index.rows:
         added = index.card(row.line).added
         if found := added["details"].get("elo"):
-            model, question = found["model"], digest(found["asked"])
+            model, question = found["model"], _question(found["asked"], found.get("images"))
             cluster = added["cluster"] or question
             decided = (each for each in found["battles"] if "score" in each)
             battles = [(model, each["opponent"], each["score"], cluster) for each in decided]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from evalrun.answers import text
+from evalrun.core.errors import InvalidRow
 from evalrun.core.reasoning import split_thinking
 from evalrun.core.requests import Generated
 from evalrun.core.tool_calls import CALL_MARKUP
@@ -78,4 +79,9 @@ def read(
 
 
 def _answer(said: str, pattern: str | None) -> str:
-    return text.extract(said, pattern) or "" if said and pattern else said
+    try:
+        return text.extract(said, pattern) or "" if said and pattern else said
+    except InvalidRow as cause:
+        if cause.code != text.TIMEOUT:
+            raise
+        return ""  # as an invalid row, a reply that loops would leave the count

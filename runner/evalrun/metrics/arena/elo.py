@@ -181,12 +181,13 @@ def _grade_response(answered: AnsweredRow, fought: list[_Battle]) -> None:
         answered.row.refuse(InvalidRow(fought[0]["error"], fought[0]["message"]))
         return
     stopped = tuple(outcome for outcome in ("truncated", "filtered") if keys.get(outcome))
+    images = {"images": keys["images"]} if "images" in keys else {}
     grade = Grade(
         score=sum(shares) / len(shares) if shares else None,
         pred=keys["response"],
         statistics=(sum(shares), len(shares)),
         unparsed=not (keys["response"] or stopped),
-        details={"model": keys["model"], "asked": _asked(answered.row), "battles": fought},
+        details={"model": keys["model"], "asked": _asked(answered.row), **images, "battles": fought},
         notes=stopped + ("no_battle",) * (not fought),
     )
     answered.grades[arena_gates.ELO] = [grade]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
 
+from evalrun.answers import text
 from evalrun.core.errors import EvalrunError, InvalidRow
 from evalrun.metrics.tool_calls import CALL_IN_TEXT
 from evalrun.results.columns import added_names
@@ -55,7 +56,8 @@ class RowScorer:
             raise
         except Exception as error:
             log.debug("Grading %s raised.", answered.row.place, exc_info=True)
-            cause = InvalidRow("metric_error", f"grading raised {error!r:.300}")
+            unexpected = InvalidRow("metric_error", f"grading raised {error!r:.300}")
+            cause = error if isinstance(error, InvalidRow) else unexpected
         answered.grades = known
         found = [*ungradable, *blame.culprits(blame.without(answered, ungradable), self._is_graded)]
         if not (found and self._is_graded(blame.without(answered, found))):
@@ -75,6 +77,8 @@ class RowScorer:
             given = blame.without(answered, ungradable) if ungradable else answered
             grades = [] if row.error else credit.withheld(given, self._metrics, self._task.grade(given))
         except InvalidRow as cause:
+            if cause.code == text.TIMEOUT:  # the reply may be to blame
+                raise
             row.refuse(cause)
         truncated = sum(reply.is_cut_off for reply in answered.replies)
         flags = ["truncated"] if truncated else []
