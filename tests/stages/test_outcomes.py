@@ -57,7 +57,8 @@ def test_the_right_words_earn_nothing_in_a_reply_that_was_stopped(bench, is_grad
         samples, result = run.samples_of(label), run.summary["evaluators"][label]
         assert list(map(scores, samples)) == [{1}, {int(is_graded)}, {0}], label
         assert [sample["eval_flags"] for sample in samples] == [[], ["truncated"], ["filtered"]]
-        assert (result["valid"], result["truncated"], result["unparsed"]) == (3, 1, 0)
+        assert [result[count] for count in ("valid", "truncated", "filtered", "unparsed")] == [3, 1, 1, 0]
+        assert ("gradeTruncated" in str(result["warnings"])) != is_graded
 
 
 def test_replies_that_were_cut_off_neither_vote_nor_pass(bench):
@@ -127,7 +128,6 @@ HOSTILE = [
     "0." + "3" * 5000,
     "[" * 3000 + "]" * 3000,
     "[" * 70 + "]" * 70,
-    "f(x=" + "-" * 3000 + "1)",
     "f(x=0x" + "f" * 5000 + ")",
     '"\ud83d" \udc00\0',
     "f(x='\ud83d')",

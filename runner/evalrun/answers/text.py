@@ -16,6 +16,7 @@ from evalrun.core.errors import InvalidRow
 from evalrun.core.turn_markers import without_box_markers
 from evalrun.core.values import plain_number
 
+TIMEOUT = "regex_timeout"
 REGEX_SECONDS = 2.0
 # Unicode files these four under punctuation, but they are units.
 _PUNCTUATION = regex.compile(rf"(?![‰‱′″])[\p{{P}}{re.escape(string.punctuation)}]")
@@ -134,6 +135,6 @@ def _compiled(pattern: str) -> regex.Pattern[str]:
 
 def _too_slow(pattern: str) -> InvalidRow:
     return InvalidRow(
-        "regex_timeout",
+        TIMEOUT,
         f"the pattern {pattern[:200]!r} took over {REGEX_SECONDS:g} s; avoid nested repeats such as (a+)+",
     )

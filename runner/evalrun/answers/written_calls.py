@@ -14,6 +14,7 @@ from evalrun.core.values import as_structure, is_too_deep
 
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
 _FENCE = re.compile(r"\A\s*+```(?:python|json|tool_code)\b")
+_BREAK = re.compile(r"\n[ \t]*+(?:\n|```)")
 _OPENING = re.compile(r"<tool_call>|<function_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call\|>")
 _NAME_THEN_JSON = re.compile(r"([\w.-]++)\s*+(?:\[ARGS\])?+(?=\{)")
 _STARTS_A_CALL = re.compile(r"""[\s`]*+(?:(?:python|json)\n)?+[\s\['"]*+([\w.-]++)\s*+[({]""")
@@ -48,9 +49,11 @@ def read_call(value: Any) -> Call | None:
 
 
 def read(text: str, tools: Collection[str]) -> list[Call] | None:
-    """None unless all of the text, or all that follows each marker, spells calls. `tools` are as sent."""
+    """None unless the text, or all that follows each marker, spells calls. `tools` are named as sent."""
     _, *marked = _OPENING.split(text)
     found = [_calls(part.partition("</tool_call>")[0], tools) for part in marked or [text]]
+    if found == [None] and not marked:
+        found = [_opening_list(text, tools)]
     if None in found:
         return None
     made = [call for calls in found for call in calls or ()]
@@ -68,6 +71,16 @@ def is_attempt(text: str, tools: Collection[str]) -> bool:
 
 def _unfenced(text: str) -> str:
     return _FENCE.sub("", text).strip(" \t\r\n`")
+
+
+def _opening_list(text: str, tools: Collection[str]) -> list[Call] | None:
+    """A list of calls that an explanation follows, unless that offers further calls."""
+    first, *rest = _BREAK.split(_unfenced(text), maxsplit=1)
+    return (
+        _calls(first, tools)
+        if rest and _LIST_OF_CALLS.match(first) and not _LIST_OF_CALLS.search(rest[0])
+        else None
+    )
 
 
 def _calls(text: str, tools: Collection[str]) -> list[Call] | None:

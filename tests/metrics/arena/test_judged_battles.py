@@ -20,7 +20,9 @@ def responses(questions=2, **texts):
 
 
 def judged(bench, server, rows, **fields):
-    return bench.run(bench.evaluator("arena", rows, **fields), judge=served(server, {"maxRetries": 0}))
+    return bench.run(
+        bench.evaluator("arena", rows, **fields), judge=served(server, {"maxRetries": 0}, revision="1")
+    )
 
 
 def test_a_judge_sees_both_orders_and_no_names_and_a_new_model_costs_only_its_battles(bench):
@@ -35,6 +37,17 @@ def test_a_judge_sees_both_orders_and_no_names_and_a_new_model_costs_only_its_ba
     assert run.column("eval_score") == [1, 1, 0, 0, 0.5, 0.5]
     assert run.values == {"flip_rate": 0, "position_bias": 0}
     assert "Because." in run.samples[0]["eval_details"]["elo"]["battles"][0]["shownAsA"]["judge"]
+
+
+def test_answers_about_different_images_do_not_meet(bench):
+    rows = [
+        {"question": "What is it?", "images": f"sha256:{image}", "model": model, "response": model * 2}
+        for model, image in (("P", "cat"), ("Q", "dog"), ("R", "dog"))
+    ]
+    with ScriptedEndpoint(prefers_longer) as server:
+        run = judged(bench, server, rows)
+    assert sorted(map(shown, server.requests)) == [["QQ", "RR"], ["RR", "QQ"]]
+    assert run.samples[0]["eval_flags"] == ["no_battle"]
 
 
 def test_a_judge_that_always_picks_the_first_reply_favours_nobody_and_is_exposed(bench):
