@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, count
+from itertools import chain
 from typing import Literal
 
+from evalrun.results import setups
 from evalrun_api.summary import Estimate
 from evalrun_viewer.executions import StoredResult
 
@@ -20,7 +21,7 @@ class Entry:
     stored: StoredResult
     estimate: Estimate
     setup: int
-    """Entries that share this number had the same rows and prompts."""
+    """Entries that share this number had the same rows, prompts, generation settings and scoring."""
     mark: Mark = ""
     """Against the others of its setup."""
 
@@ -99,16 +100,10 @@ def _rank(label: str, results: Sequence[StoredResult], wanted_metric: str) -> Ra
     scores = [each.summary.evaluators[label].metrics for each in results]
     metrics = [name for name, _ in Counter(name for each in scores for name in each).most_common()]
     metric = wanted_metric if wanted_metric in metrics else metrics[0]
-    setups: dict[object, int] = defaultdict(count(1).__next__)
-    entries, lacking = [], []
-    for stored, by_metric in zip(results, scores, strict=True):
-        described = stored.provenance.evaluators[label]
-        if metric in by_metric:
-            entries.append(
-                Entry(stored, by_metric[metric], setups[described.data_hash, described.prompt_hash])
-            )
-        else:
-            lacking.append(stored)
+    having = [(each, found[metric]) for each, found in zip(results, scores, strict=True) if metric in found]
+    numbers = setups.numbered([each.provenance for each, _ in having], label, metric)
+    entries = [Entry(*each, number) for each, number in zip(having, numbers, strict=True)]
+    lacking = [each for each, found in zip(results, scores, strict=True) if metric not in found]
     known = entries[0].stored.provenance.evaluators[label].metrics.get(metric)
     sign = 1 if known and known.lower_is_better else -1
     ranked = sorted(
@@ -116,7 +111,7 @@ def _rank(label: str, results: Sequence[StoredResult], wanted_metric: str) -> Ra
     )
     _mark(ranked)
     others = [name for name in metrics if name != metric]
-    return Ranking(label, metric, others, sign == 1, ranked, entries, lacking, len(setups))
+    return Ranking(label, metric, others, sign == 1, ranked, entries, lacking, max(numbers))
 
 
 def _matrix(rankings: tuple[Ranking, ...]) -> list[MatrixRow]:
