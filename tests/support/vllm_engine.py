@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Pipe
 
 from tests.support import needs, vllm
@@ -34,6 +34,25 @@ class RemoteVllm:
     def batch_sizes(self):
         """Most tokens and most sequences in a step."""
         return self._call("batch_sizes")
+
+    def choices(self):
+        """Those in which vLLM's CPU build and its CUDA build differ."""
+        return self._call("choices")
+
+    def dtype(self):
+        return self._call("dtype")
+
+    @contextmanager
+    def offering_dtypes(self, names):
+        """What vLLM takes its device to support."""
+        before = self._call("offer_dtypes", names)
+        try:
+            yield
+        finally:
+            self._call("offer_dtypes", before)
+
+    def set_variables(self, **variables):
+        self._call("set_variables", variables)
 
     def swap(self, config, has_other_weights):
         return self._call("swap", config, has_other_weights)
@@ -69,8 +88,8 @@ class RemoteVllm:
 class SharedVllm(RemoteVllm):
     """One process for one model after another, which saves importing vLLM for each."""
 
-    def __init__(self):
-        super().__init__(arguments=[needs.tool("torchvision", "tools")])
+    def __init__(self, environment=vllm.ENGINE_ENVIRONMENT):
+        super().__init__(environment=environment, arguments=[needs.tool("torchvision", "tools")])
 
     def start(self, config):
         self._call(config)
