@@ -1,6 +1,5 @@
 """A model's files: listing and pinning them in prepare, and fetching exactly those in infer."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from urllib.parse import quote
 from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
 from evalrun.engines import weight_files
-from evalrun.models import s3_cache
+from evalrun.models import local_versions, s3_cache
 from evalrun.storage import FileInfo, Storage, uris
 from evalrun_api.base import Record
 
@@ -17,8 +16,6 @@ _SETTINGS_ENDINGS = (".json", ".txt", ".model", ".jinja", ".tiktoken")
 _TRAINING_FILES = ("trainer_state", "training_args", "optimizer", "scheduler", "all_results", "eval_results")
 _RAW_CHECKPOINT_ENDINGS = (".pt", ".distcp", ".pt.symlink")
 ADAPTER_SETTINGS = "adapter_config.json"
-_PROBES = 64
-_PROBE_BYTES = 16384
 
 
 class ModelFiles(Record):
@@ -50,7 +47,7 @@ def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, wei
         present = ModelFiles(uri=uri, files={name: found[name] for name in names})
         chosen += _weight_files(storage, name, present, trusted)
     if not uris.scheme(uri):
-        found = {name: f"{found[name]}-{probe(Path(uri, name))}" for name in chosen}
+        found = local_versions.of(uri, {name: found[name] for name in chosen})
     return ModelFiles(uri=uri, files={name: found[name] for name in sorted(chosen)})
 
 
@@ -76,7 +73,9 @@ def fetch(storage: Storage, source: ModelFiles) -> str:
             return str(s3_cache.fetch(storage, files, source.identity))
     present = {uris.below(source.uri, entry.uri): entry.version for entry in storage.walk(source.uri)}
     for name, version in source.files.items():
-        if name not in present or f"{present[name]}-{probe(Path(source.uri, name))}" != version:
+        if name not in present or not local_versions.still_holds(
+            version, Path(source.uri, name), present[name]
+        ):
             raise s3_cache.changed(uris.join(source.uri, name))
     return source.uri
 
@@ -148,17 +147,3 @@ def raw_checkpoint(model: str) -> InvalidInput:
         "save_pretrained, as LLM Foundry's convert_composer_to_hf.py does.",
         "RawCheckpoint",
     )
-
-
-def probe(path: Path) -> str:
-    """Checkpoints of one model have equal sizes, and archives and images give them equal times too."""
-    probes = hashlib.sha256()
-    try:
-        with path.open("rb") as file:
-            stride = max(path.stat().st_size // _PROBES, _PROBE_BYTES)
-            for number in range(_PROBES):
-                file.seek(number * stride)
-                probes.update(file.read(_PROBE_BYTES))
-    except OSError as error:
-        raise InvalidInput(f"Cannot read {path}: {error.strerror}.", "BadModel") from error
-    return probes.hexdigest()[:16]
