@@ -136,7 +136,8 @@ def _step_limits(config: EngineConfig, architecture: Any, settings: Any) -> dict
 
 def _has_v2_runner(settings: Any) -> bool:
     """On a copy, since vLLM fills its defaults into the arguments that it reads."""
-    return bool(copy.deepcopy(settings).create_engine_config(_CONTEXT).use_v2_model_runner)
+    whole = copy.deepcopy(settings).create_engine_config(_CONTEXT)
+    return bool(getattr(whole, "use_v2_model_runner", True))  # from 0.34 there is no other
 
 
 def _gpu_bytes() -> int:
