@@ -1,6 +1,7 @@
-"""The job that evalrun is for: a model on vLLM, sized in prepare, from a manifest on a cluster."""
+"""The job that evalrun is for: checkpoints on vLLM, sized in prepare, from a manifest on a cluster."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,8 @@ from e2e.support import sums
 from e2e.support.fast_pod import SIDECAR
 from e2e.support.kubectl import eventually, patch_status
 from e2e.support.spaces import ready, scores
-from tests.support import families, vllm
+from tests.support import families, needs, training, vllm
+from tests.support.reference import Reference
 
 pytestmark = pytest.mark.fast
 THOUGHT, ANSWER = "The answer is 3.\n\nNo.", "18"
@@ -39,6 +41,78 @@ def gsm8k(space, rows, **generation):
     }
 
 
+def test_real_checkpoints_share_a_vllm_and_the_one_that_diverged_is_blocked(
+    space, prometheus, data, tmp_path
+):
+    space.cluster.advertise_gpus(1)
+    paragraphs = (data / "wikitext-2/test.txt").read_text().splitlines()
+    texts = [" ".join(line.split()[:30]) for line in paragraphs if len(line) > 300][:16]
+    folders = training.diverging(needs.BASE_MODEL, tmp_path, texts[8:])
+    for step, folder in folders.items():
+        space.put_folder(f"train/step-{step}", folder)
+    choices = training.arc(tmp_path / "arc.jsonl", 8)
+    questions = list(map(json.loads, (tmp_path / "arc.jsonl").read_text().splitlines()))
+    choices["dataset"]["uri"] = space.put_rows("arc.jsonl", questions)
+    held_out = {"uri": space.put_rows("wiki.jsonl", [{"text": text} for text in texts[:8]])}
+    wiki = {"label": "wiki", "evalType": "key1_text_score", "metrics": ["bits_per_byte"], "dataset": held_out}
+    gate = {"evaluator": "wiki", "metric": "bits_per_byte", "maxDrop": 0.05}
+    template = {
+        "model": {"engineArgs": vllm.ENGINE_ARGS},
+        "resources": {"limits": {"nvidia.com/gpu": 1}},
+        "pod": {"env": vllm.ENVIRONMENT},
+        "evaluators": [choices, wiki],
+        "gates": [gate | {"baseline": {"previousCheckpoint": True}}],
+    }
+    watched = {"uri": f"s3://{space.name}/train", "pattern": "step-{step}", "settleSeconds": 0}
+
+    fleet = space.fleet("training", template, checkpoints=watched | {"scanSeconds": 3600}, maxConcurrent=2)
+    # Meanwhile, what transformers says in float32.
+    expected = {step: by_transformers(folder, questions, texts[:8]) for step, folder in folders.items()}
+    fleet.wait_for("GateBlocked")
+
+    runs = {run["spec"]["step"]: run["status"] for run in space.items("evalruns")}
+    assert {step: ready(run)["reason"] for step, run in runs.items()} == {0: "Succeeded", 2: "GateBlocked"}
+    assert [each["verdict"] for each in runs[2]["gates"]] == ["failed"]
+    (pod,) = space.items("pods", "--selector=evalrun.dev/stage=infer")
+    log = space.cluster.fast_node.log(space.name, pod["metadata"]["name"])
+    assert (b"(EngineCore pid=" in log, b"starts anew" in log) == (True, False)
+    requests = pod["spec"]["containers"][0]["resources"]["requests"]
+    assert (requests["cpu"], requests.keys() >= {"memory", "ephemeral-storage"}) == ("3", True)
+    for step, run in runs.items():
+        summary, (likelihoods, bits) = json.loads(space.read(run["resultsUri"])), expected[step]
+        model = summary["provenance"]["model"]
+        assert (model["engine"], model["dtype"], summary["requests"]["reused"]) == ("vllm", "bfloat16", 0)
+        samples = space.samples(summary, "choices")
+        for question, row, wanted in zip(questions, samples, likelihoods, strict=True):
+            found = row["eval_details"]["ll_choice_acc"]["loglikelihoods"]
+            assert found == pytest.approx(wanted, rel=0.02, abs=0.2)
+            assert row["eval_score"] == (found.index(max(found)) == question["label"])
+        assert scores(run) == {
+            ("choices", "ll_choice_acc"): sum(row["eval_score"] for row in samples) / len(samples),
+            ("wiki", "bits_per_byte"): pytest.approx(bits, rel=0.01),
+        }
+    assert expected[2][1] > 1.2 * expected[0][1], "so the first weights could not pass for the second"
+
+    for score in scores(runs[0]):
+        curve = {step: pytest.approx(scores(run)[score]) for step, run in runs.items()}
+        eventually(lambda s=score, c=curve: prometheus.curve(space.name, "training", *s) == c, "the curve")
+    blocking = f'evalrun_gate_blocking{{namespace="{space.name}", verdict="failed"}} == 1'
+    eventually(lambda: len(prometheus.query(blocking)) == 1, "the gate in Prometheus")
+
+
+def by_transformers(folder, questions, texts):
+    """Each question's log-likelihoods, and the texts' bits per byte."""
+    model = Reference(str(folder))
+    likelihoods = [
+        [model.continuation(f"{row['question']}\nAnswer:", f" {choice}") for choice in row["choices"]]
+        for row in questions
+    ]
+    start = model.tokenizer.bos_token_id
+    nats = -sum(model.score([start, *tokens], len(tokens)) for tokens in map(model.encode, texts))
+    return likelihoods, nats / math.log(2) / len("".join(texts).encode())
+
+
+@pytest.mark.long
 def test_a_thinking_model_on_vllm_is_scored_on_its_answers(space, rows, thinker):
     model = {"name": space.put_folder("thinker", thinker), "engine": "vllm"}
     run = space.run(model=model, evaluators=[gsm8k(space, rows)], pod={"env": vllm.ENGINE_ENVIRONMENT})

@@ -30,6 +30,30 @@ def save_checkpoint(base, folder, seed):
     return folder
 
 
+def diverging(name, folder, texts):
+    """By step: a real model, and the same after two steps at far too high a rate. Both in bfloat16."""
+    import copy
+
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+    def saved(step):
+        for part in (copy.deepcopy(model).bfloat16(), tokenizer):
+            part.save_pretrained(folder / f"step-{step}")
+        return folder / f"step-{step}"
+
+    first, optimizer = saved(0), torch.optim.AdamW(model.parameters(), lr=2e-3)
+    for text in texts[:2]:
+        tokens = tokenizer(text, return_tensors="pt").input_ids
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return {0: first, 2: saved(2)}
+
+
 def save_adapter(base, folder, seed, modules=("q_proj", "v_proj", "down_proj")):
     import peft
     import torch
