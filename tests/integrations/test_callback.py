@@ -87,6 +87,31 @@ def test_a_drop_since_the_last_evaluation_stops_even_a_resumed_training(trainer)
     assert callback.results[4].gates[0].verdict == "failed"
 
 
+def test_a_step_that_was_blocked_is_no_baseline_for_the_resumed_training(trainer):
+    saving = {"save_strategy": "steps", "save_steps": 2, "max_steps": 20}
+    first, second = (EvalCallback([TEXT], "2ba", gates=[checkpoints.GATE]) for _ in range(2))
+    trainer([Damage(3, 10), first], **saving).train()
+    training = trainer([second], **saving)
+    training.train(resume_from_checkpoint=True)
+
+    assert (first.blocked_at, second.blocked_at) == (4, 6)
+    assert second.results[6].gates[0].baseline.value == curve(training)[2]
+
+
+def test_the_best_step_is_the_baseline_also_of_a_resumed_training(trainer):
+    saving, best = {"save_strategy": "steps", "save_steps": 3}, {"baseline": {"bestCheckpoint": True}}
+    first, second = (
+        EvalCallback([TEXT], "1ba", gates=[checkpoints.GATE | best | {"advisory": True}]) for _ in range(2)
+    )
+    trainer([Damage(1, 10), Damage(2, 0.1), Damage(3, 20), first], max_steps=3, **saving).train()
+    training = trainer([second], max_steps=4, **saving)
+    training.train(resume_from_checkpoint=True)
+
+    bits = curve(training)
+    assert bits[2] < bits[1] < bits[3]
+    assert second.results[4].gates[0].baseline.value == bits[2]
+
+
 @pytest.mark.parametrize(("gates", "last_step"), [([], 4), ([checkpoints.GATE | {"max": 99}], 2)])
 def test_a_failed_evaluation_stops_the_training_only_under_a_gate(trainer, caplog, gates, last_step):
     callback = EvalCallback([TEXT], "2ba", gates=gates)

@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 
 from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.integrations.training.schedule import Interval, Schedule
+from evalrun.integrations.training.standing import Standing
 from evalrun.integrations.training.submissions import Submissions
 from evalrun.integrations.training.trainer_log import TrainerLog
 from evalrun.launch.evaluate import in_memory
@@ -101,6 +102,8 @@ class EvalCallback(TrainerCallback):
         )
         for label, step in self._log.earlier():
             self._schedule.note_earlier(label, step)
+        for step, standing in self._log.standings().items():
+            self._schedule.note_standing(step, standing)
         running.lead(self._ranks, lambda: self._check(args, parts))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -145,6 +148,10 @@ class EvalCallback(TrainerCallback):
             return running.check(self._schedule.whole, self._model(parts))
         if args.save_strategy == "no":
             raise InvalidInput("submit evaluates saved checkpoints, and the Trainer's save_strategy is no.")
+        if any(gate.group for gate in self._schedule.gates_on_the_best):
+            raise InvalidInput(
+                "With submit, bestCheckpoint takes no group: a run's status has no groups' scores."
+            )
         if args.save_total_limit and not self._copy_to:
             log.warning("save_total_limit may delete a checkpoint before the cluster reads it. Set copy_to.")
         self._submissions = Submissions(self._schedule.whole, self._namespace, self._copy_to)
@@ -171,7 +178,9 @@ class EvalCallback(TrainerCallback):
             blocks = [f"the gate {formatting.subject(gate)} could not be checked" for gate in strict]
         else:
             self.results[step] = outcome
-            self._log.add(step, self._epochs[step], outcome, control)
+            standing = Standing.of(outcome, self._schedule.gates_on_the_best)
+            self._schedule.note_standing(step, standing)
+            self._log.add(step, self._epochs[step], outcome, standing, control)
             remarks = formatting.warnings(outcome) if isinstance(outcome, Summary) else []
             blocks = [
                 f"the gate {formatting.subject(g)} blocks: {g.message}" for g in outcome.gates if g.blocking

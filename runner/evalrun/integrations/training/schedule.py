@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
+from evalrun.integrations.training.standing import Standing
 from evalrun.launch.in_memory import arguments
 from evalrun.launch.in_memory.arguments import Evaluators, Output
 from evalrun_api.evaluator import Evaluator
@@ -13,8 +14,9 @@ from evalrun_api.gate import Baseline, Gate
 from evalrun_api.spec import EvalRun
 
 Interval = int | str | None
-_PREVIOUS = "the-previous-evaluation"
-"""Stands in the manifest, which knows previousCheckpoint only in a fleet."""
+_PREVIOUS, _BEST = "the-previous-evaluation", "the-best-evaluation"
+_STAND_INS = {"previousCheckpoint": _PREVIOUS, "bestCheckpoint": _BEST}
+"""For the manifest, which knows these baselines only in a fleet."""
 _LONGEST_NAME = 45
 
 
@@ -39,6 +41,7 @@ class Schedule:
         self._times = dict(zip(labels, times, strict=True))
         self._last = dict.fromkeys(labels, counts)
         self._steps: dict[str, set[int]] = {label: set() for label in labels}
+        self._standings: dict[int, Standing] = {}
 
     @property
     def whole(self) -> EvalRun:
@@ -48,6 +51,13 @@ class Schedule:
     def note_earlier(self, label: str, step: int) -> None:
         """An evaluation from before the training was resumed."""
         self._steps.get(label, set()).add(step)
+
+    @property
+    def gates_on_the_best(self) -> list[Gate]:
+        return [gate for gate in self._whole.spec.gates if gate.baseline and gate.baseline.run == _BEST]
+
+    def note_standing(self, step: int, standing: Standing) -> None:
+        self._standings[step] = standing
 
     def forget(self, step: int) -> None:
         """Its run failed, so it is no baseline."""
@@ -92,10 +102,14 @@ class Schedule:
 
     def _resolved(self, gate: Gate, earlier: list[int]) -> Gate | None:
         """As in a fleet, the first evaluation is held only to min and max."""
-        if not gate.baseline or gate.baseline.run != _PREVIOUS:
+        if not gate.baseline or gate.baseline.run not in _STAND_INS.values():
             return gate
-        if earlier:
-            return gate.model_copy(update={"baseline": Baseline(run=self._name(max(earlier)))})
+        known = {step: self._standings.get(step, Standing()) for step in earlier}
+        if passed := [step for step in sorted(earlier, reverse=True) if not known[step].is_blocked]:
+            step = (
+                max(passed, key=lambda s: known[s].merit(gate)) if gate.baseline.run == _BEST else passed[0]
+            )
+            return gate.model_copy(update={"baseline": Baseline(run=self._name(step))})
         has_bounds = (gate.min, gate.max) != (None, None)
         return gate.model_copy(update={"baseline": None, "max_drop": None}) if has_bounds else None
 
@@ -104,8 +118,10 @@ class Schedule:
 
 
 def _with_stand_in(gate: Any) -> Any:
-    is_previous = isinstance(gate, Mapping) and gate.get("baseline") == {"previousCheckpoint": True}
-    return {**gate, "baseline": {"run": _PREVIOUS}} if is_previous else gate
+    for field, name in _STAND_INS.items():
+        if isinstance(gate, Mapping) and gate.get("baseline") == {field: True}:
+            return {**gate, "baseline": {"run": name}}
+    return gate
 
 
 def _time(interval: Interval, counts: Counts, max_steps: int) -> Time | None:

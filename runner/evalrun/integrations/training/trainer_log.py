@@ -7,6 +7,7 @@ from typing import Any
 
 from transformers.trainer_callback import CallbackHandler
 
+from evalrun.integrations.training.standing import Standing
 from evalrun.stages.scoring import digest
 from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary
@@ -32,13 +33,19 @@ class TrainerLog:
             for label in {key.split("/")[1] for key in entry if key.startswith(PREFIX)}:
                 yield label, entry["step"]
 
-    def add(self, step: int, epoch: float, result: Summary | EvalRunStatus, control: Any) -> None:
+    def standings(self) -> dict[int, Standing]:
+        scored = (entry for entry in self._state.log_history if any(key.startswith(PREFIX) for key in entry))
+        return {entry["step"]: Standing.read(entry) for entry in scored}
+
+    def add(
+        self, step: int, epoch: float, result: Summary | EvalRunStatus, standing: Standing, control: Any
+    ) -> None:
         logged = {key for entry in self._state.log_history if entry["step"] == step for key in entry}
         scores = {name: value for name, value in _figures(result).items() if PREFIX + name not in logged}
         state = copy.copy(self._state)
         state.global_step, state.epoch = step, epoch
         logs = {PREFIX + name: value for name, value in scores.items()} | {"epoch": epoch}
-        self._state.log_history.append(logs | {"step": step})
+        self._state.log_history.append(logs | standing.entries | {"step": step})
         for callback in self._handler.callbacks if self._handler else ():
             kinds = {kind.__name__ for kind in type(callback).__mro__}
             if "MLflowCallback" in kinds and not self.is_training:  # it would start another run
