@@ -36,6 +36,7 @@ GATE = {
 
 def trainer(model, folder, callbacks):
     tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     rows = map(json.loads, (DATA / "questions.jsonl").read_text().splitlines())
     texts = [tokenizer(f"Question: {row['question']}\nAnswer: {row['target']}").input_ids for row in rows]
     arguments = TrainingArguments(

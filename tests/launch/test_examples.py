@@ -1,6 +1,7 @@
 """Every example runs, on the real models that it names."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -98,3 +99,16 @@ def test_the_chat_models_examples_run(bench, examples):
     assert scores["freeform.memory"]["keywords"] >= 0.5
     assert scores["data-analysis.bakery"].keys() == {"abq", "pasq", "uasq"}
     assert len(judge.requests) == 7
+
+
+@pytest.mark.model
+def test_the_training_runs_as_it_stands(examples, monkeypatch, capsys):
+    monkeypatch.chdir(examples)
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    try:
+        runpy.run_path("train.py", run_name="__main__")
+    finally:
+        shutil.rmtree(examples / "results", ignore_errors=True)  # a gigabyte of checkpoints
+    scores = [line.split()[1:3] for line in capsys.readouterr().out.splitlines()]
+    assert ["6", "passages"] in scores
+    assert ["6", "science"] in scores
