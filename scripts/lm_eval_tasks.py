@@ -14,6 +14,17 @@ from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs/lm-eval-tasks.md"
 _MOST_NAMED = 4
+# As reported in https://github.com/EleutherAI/lm-evaluation-harness/issues/3171. Only the hub can tell.
+_SCRIPTED = {
+    *(
+        f"EleutherAI/{name}"
+        for name in ("advanced_ai_risk", "arithmetic", "hendrycks_ethics", "logiqa", "mutual")
+    ),
+    *(f"EleutherAI/{name}" for name in ("persona", "pile", "sycophancy", "unscramble")),
+    *(f"bigbio/{name}" for name in ("meddialog", "mediqa_qa", "meqsum", "pubmed_qa")),
+    *("allenai/math_qa", "allenai/qasper", "allenai/social_i_qa", "asi/wikitext_fr", "baber/logiqa2"),
+    *("CogComp/mc_taco", "corypaik/prost", "csebuetnlp/xlsum", "demelin/moral_stories"),
+}
 
 
 class _ReachedItsData(Exception):
@@ -75,6 +86,11 @@ def problem_of(tasks: Any, name: str) -> str:
     return ""
 
 
+def is_scripted(entry: Any) -> bool:
+    config = entry.cfg or {}
+    return config.get("dataset_path") in _SCRIPTED and "custom_dataset" not in config
+
+
 def _uses_the_sandbox(file: Path) -> bool:
     sources = "".join(path.read_text() for path in file.parent.glob("*.py"))
     return 'load("code_eval")' in sources or file.parent.name == "cruxeval"
@@ -90,7 +106,7 @@ def members(config: Any) -> list[str]:
 def survey() -> list[Any]:
     from lm_eval.tasks import TaskManager
 
-    from evalrun.evaluators.lm_eval import index, loading
+    from evalrun.evaluators.lm_eval import failures, index, modules
     from evalrun.evaluators.lm_eval.programs import Programs
     from evalrun.evaluators.lm_eval.surroundings import Surroundings
     from evalrun_api.code_execution import CodeExecution
@@ -107,7 +123,7 @@ def survey() -> list[Any]:
         if name not in problems:
             entry = entries[name]
             if entry.kind.name in ("TASK", "PY_TASK"):
-                problems[name] = problem_of(tasks, name)
+                problems[name] = failures.SCRIPT if is_scripted(entry) else problem_of(tasks, name)
             else:
                 names = sorted(entry.tags) if entry.kind.name == "TAG" else members(entry.cfg["task"])
                 problems[name] = next(filter(None, (of_member(name, each) for each in names)), "")
@@ -128,7 +144,7 @@ def survey() -> list[Any]:
         WithTheHub(Programs(CodeExecution()), Path(folder)).entered(),
     ):
         for name, entry in sorted(entries.items()):
-            file = str(entry.yaml_path.relative_to(loading.BUILT_IN)) if entry.yaml_path else ""
+            file = str(entry.yaml_path.relative_to(modules.BUILT_IN)) if entry.yaml_path else ""
             kind = entry.kind.name.lower().removeprefix("py_")
             short = file.replace(f"/{name}.yaml", "/*.yaml")
             listed.append(index.Listed(name, kind, short, ",".join(sorted(tags[name])), problem(name)))
@@ -164,7 +180,9 @@ A task loads if its YAML is read, its Python is imported, its filters are built,
 generation settings. Its data, and any metric from the hub, were not fetched. A package that it imports
 only to score is not seen here; prepare tries one row, and names such a package before the model runs.
 
-These do not load. Installing a package may show that a task needs another.
+These do not load. Installing a package may show that a task needs another. A task whose dataset is a script
+fails in lm-eval too, and [a copy of the data mends it](lm-eval.md#your-own-tasks). The table has only some of
+[those reported](https://github.com/EleutherAI/lm-evaluation-harness/issues/3171); prepare names any other.
 
 | Folder | Tasks | Why |
 |---|---|---|

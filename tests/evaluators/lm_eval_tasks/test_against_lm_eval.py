@@ -1,6 +1,7 @@
 """A slice of `make bench BENCH=lm-eval-families`: every figure and every row's response equal lm-eval's."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -76,3 +77,42 @@ def test_figures_and_responses_are_lm_evals(bench, places, model, monkeypatch, t
     assert cut == sum(each["notes"].get("prompt_cut", 0) for each in ours.summary["evaluators"].values())
     assert ours.summary["provenance"]["model"]["promptForm"] == ("chat" if chat else "plain")
     assert ("was not applied" in ours.out) != chat
+
+
+@pytest.mark.parametrize(
+    ("settings", "task_settings"),
+    [
+        ({"repetition_penalty": 3.0, "do_sample": True, "temperature": 0.7, "max_new_tokens": 15}, {}),
+        # With one token to draw from, a sample can be compared.
+        ({"top_k": 1}, {"do_sample": True, "temperature": 2.0}),
+    ],
+    ids=["greedy", "sampled"],
+)
+def test_a_models_generation_config_applies_as_in_lm_eval(
+    bench, places, model, monkeypatch, settings, task_settings
+):
+    import lm_eval
+
+    def our_samples(folder, given):
+        task = {"task": "lengths", "includePath": places.tasks, "genKwargs": given}
+        evaluator = {"lmEval": task, "mirror": places.mirror, "dataset": {"limit": 3}}
+        return bench.run(evaluator, model={"name": str(folder)}).samples
+
+    tuned = shutil.copytree(model, bench.folder / "tuned")
+    (tuned / "generation_config.json").write_text(json.dumps(settings))
+    ours, without = our_samples(tuned, task_settings), our_samples(model, task_settings)
+
+    monkeypatch.chdir(places.hub)
+    theirs = lm_eval.simple_evaluate(
+        model="hf",
+        model_args={"pretrained": str(tuned), "dtype": "float32"},
+        device="cpu",
+        tasks=["lengths"],
+        task_manager=loading.manager(Path(places.tasks), {}),
+        limit=3,
+        gen_kwargs=task_settings or None,
+        bootstrap_iters=0,
+    )["samples"]["lengths"]
+
+    assert lm_eval_peer.differing_rows(ours, theirs) == []
+    assert lm_eval_peer.differing_rows(without, theirs) != []

@@ -34,11 +34,13 @@ def test_a_mistake_is_named(bench, places, fields, words):
         ("doc_to_text: question\nunsafe_code: true", "", "outside our sandbox"),
         ("doc_to_text: [question", "", "own.yaml"),
         ("doc_to_text: !function helpers.text", "raise SystemExit('no swipl')", "no swipl"),
+        ("dataset_path: old\ndataset_kwargs: {}", "", "is a script"),
     ],
-    ids=["a missing package", "its own way to run code", "broken YAML", "an exit"],
+    ids=["a missing package", "its own way to run code", "broken YAML", "an exit", "a script for data"],
 )
 def test_a_teams_task_that_cannot_run_says_why(bench, more, helpers, words):
-    (bench.folder / "tasks").mkdir()
+    (bench.folder / "tasks/old").mkdir(parents=True)
+    (bench.folder / "tasks/old/old.py").touch()
     bench.rows([{"question": "q", "answer": "a"}], "tasks/rows.jsonl")
     (bench.folder / "tasks/own.yaml").write_text(OWN + more)
     (bench.folder / "tasks/helpers.py").write_text(helpers)
@@ -54,3 +56,4 @@ def test_the_table_lists_the_installed_release_and_most_tasks_load():
     assert sum(loads) >= 0.95 * len(loads)
     assert f"{sum(loads):,}" in (ROOT / "docs/lm-eval-tasks.md").read_text()
     assert not any(listed[name].problem for name in ("humaneval", "ifeval", "minerva_math", "leaderboard"))
+    assert all("a script" in listed[name].problem for name in ("logiqa", "pubmedqa", "pile_arxiv"))

@@ -9,8 +9,10 @@ from pydantic import ValidationError
 
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Message, Request, RollingRequest
+from evalrun.evaluators.lm_eval.generation_config import ModelDefaults
 from evalrun.models.chat_template import ChatTemplate
 from evalrun.models.pinning import PinnedModel
+from evalrun.tasks.prompts.thinking import DEFAULT_BUDGET
 from evalrun_api.model import OPTIONAL_SAMPLING, Generation
 
 LIKELIHOODS, REPLIES, EMPTY_TEXT = "likelihoods", "replies", "empty_text"
@@ -46,12 +48,16 @@ def sampling(generation_kwargs: dict[str, Any]) -> dict[str, Any]:
     }
     if unknown := [f"{name}: {value}" for name, value in given.items() if _NO_EFFECT.get(name) != value]:
         raise ValueError(f"our engines do not generate with {', '.join(unknown)}")
+    return _checked(fields) | {"stop": stops}
+
+
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
     try:
         checked = Generation.model_validate(fields, by_name=True)
     except ValidationError as error:
         [first, *_] = error.errors()
         raise ValueError(f"its generation setting {first['loc'][0]} is wrong: {first['msg']}") from error
-    return {name: getattr(checked, name) for name in fields} | {"stop": stops}
+    return {name: getattr(checked, name) for name in fields}
 
 
 def kind_of(instance: Any) -> str:
@@ -65,6 +71,16 @@ class Asker:
     model: PinnedModel
     generation: Generation
     is_chat: bool
+    defaults: ModelDefaults
+    has_own_limit: bool
+    """The manifest's, in place of the task's, which was not made for a model that thinks."""
+
+    @property
+    def _budgets(self) -> tuple[int, int]:
+        """For thinking, and for an endpoint's model that turns out to think."""
+        if self.generation.thinking_tokens is not None or self.has_own_limit or not self.is_chat:
+            return self.generation.thinking_tokens or 0, 0
+        return DEFAULT_BUDGET * self.model.thinks, DEFAULT_BUDGET * self.model.sends_messages
 
     def chat_template(self, messages: list[Message], add_generation_prompt: bool = True) -> str:
         if not (template := self.model.template):
@@ -104,6 +120,8 @@ class Asker:
 
     def _reply(self, prompt: str, generation_kwargs: dict[str, Any], sample: int) -> GenerationRequest:
         fields = sampling(generation_kwargs) | self.generation.optional_sampling
+        stops = fields.pop("stop")
+        fields = _checked(self.defaults.under(fields)) | {"stop": stops}
         if self.model.window and fields["max_tokens"] >= self.model.window:
             raise InvalidInput(
                 f"The task generates up to {fields['max_tokens']} tokens, which leaves no room for a "
@@ -116,7 +134,8 @@ class Asker:
             seed=self.generation.seed,
             sample=sample if fields.get("temperature") else 0,
             templated=self.is_chat and self.model.template is not None,
-            thinking_tokens=self.generation.thinking_tokens or 0,
+            thinking_tokens=self._budgets[0],
+            spare_thinking_tokens=self._budgets[1],
             as_lm_eval=True,
             **fields,
         )

@@ -26,14 +26,18 @@ _SACREBLEU: dict[Any, Callable[[], Any]] = {
 }
 
 
-def resampled(aggregation: Callable[[list[Any]], Any], items: list[Any]) -> Array | None:
-    """The draws depend only on the number of items, so those of two results are paired."""
-    figure_of, draw, values = _of_positions(aggregation, items), np.random.default_rng(0).integers, []
+def resampled(
+    aggregation: Callable[[list[Any]], Any], items: list[Any], units: list[int], count: int
+) -> Array | None:
+    """`units` numbers each item's question, of `count`. Figures with one count get the same draws."""
+    figure_of, random, values = _of_positions(aggregation, items), np.random.default_rng(0), []
+    positions, numbers = np.arange(len(items)), np.array(units)
     started = time.process_time()
     with warnings.catch_warnings(action="ignore"):
         for done in range(1, DRAWS + 1):
             try:
-                values.append(float(figure_of(draw(len(items), size=len(items)))))
+                times = np.bincount(random.integers(count, size=count), minlength=count)
+                values.append(float(figure_of(positions.repeat(times[numbers]))))
             except Exception:  # it may need each row once, or every class
                 return None
             if time.process_time() - started > 1 + done * _MOST_SECONDS_A_DRAW:

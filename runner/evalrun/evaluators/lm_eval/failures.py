@@ -17,6 +17,7 @@ _DISTRIBUTIONS = {
     "Levenshtein": "levenshtein",
     "PIL": "pillow",
 }
+SCRIPT = "its dataset on the hub is a script, which `datasets` no longer runs"
 _MIRROR = "Where the hub is out of reach, copy the data with `evalrun mirror` and set mirror."
 
 
@@ -36,6 +37,18 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__} in {Path(frame.filename).name} line {frame.lineno}: {text[:600]}"
 
 
+def is_termination(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and error.code == reports.EXIT_TERMINATED
+
+
+def scripted(task: str) -> InvalidInput:
+    return InvalidInput(
+        f"{task} cannot run, here or in lm-eval: {SCRIPT}. Copy the task's YAML into lmEval.includePath, and "
+        "set its dataset_path to a copy of the data in Parquet or JSON.",
+        "DatasetNotFound",
+    )
+
+
 @contextmanager
 def explained(task: str) -> Iterator[None]:
     try:
@@ -45,11 +58,13 @@ def explained(task: str) -> Iterator[None]:
     except InvalidRow as error:
         raise InvalidInput(f"{task}: {error.message}", "InvalidData") from error
     except (Exception, SystemExit) as error:  # some tasks exit when they are imported
-        if isinstance(error, SystemExit) and error.code == reports.EXIT_TERMINATED:
+        if is_termination(error):
             raise
         if package := missing_package(error):
             advice = f"Run `pip install {package}`; on a cluster, use a runner image that has it."
             raise InvalidInput(f"{task} needs {package}. {advice}", "MissingExtra") from error
+        if "Dataset scripts are no longer supported" in str(error):  # a plain RuntimeError
+            raise scripted(task) from error
         if isinstance(error, ConnectionError | TimeoutError):
             raise Unavailable(f"{task} cannot reach its data: {described(error)} {_MIRROR}") from error
         if type(error).__module__.startswith(("datasets", "huggingface_hub")):

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,9 @@ class Part:
     items: list[Any]
     rows: int
     """Of the task, with this metric or another."""
+    clusters: list[str]
+    """Each item's question. Empty where none repeats."""
+    _draws: dict[frozenset[str], Array | None] = field(default_factory=dict)
 
     @cached_property
     def value(self) -> float:
@@ -97,15 +101,20 @@ class Part:
         return kind.aggregate if (kind := row_wise(self.aggregation)) else None
 
     @cached_property
-    def statistics(self) -> Array:
+    def seen(self) -> Observations:
         kind = row_wise(self.aggregation)
         assert kind
-        counted = [numbers for item in self.items if (numbers := kind.statistics(item))]
-        return np.array(counted).reshape(-1, len(kind.aggregate.fields))
+        counted = list(map(kind.statistics, self.items))
+        rows = np.array(list(filter(None, counted))).reshape(-1, len(kind.aggregate.fields))
+        return Observations(rows, list(compress(self.clusters, counted)))
 
-    @cached_property
-    def resampled(self) -> Array | None:
-        return bootstrap.resampled(self.aggregation, self.items)
+    def resampled(self, pool: frozenset[str]) -> Array | None:
+        """From the questions in `pool`, or else from its own rows."""
+        if pool not in self._draws:
+            numbers = {name: number for number, name in enumerate(sorted(pool))}
+            units = [numbers[name] for name in self.clusters] or list(range(len(self.items)))
+            self._draws[pool] = bootstrap.resampled(self.aggregation, self.items, units, len(pool or units))
+        return self._draws[pool]
 
 
 @dataclass(frozen=True)
@@ -113,37 +122,45 @@ class Figure:
     """The mean of its parts' values, as lm-eval's groups take it. A task's figure has one part."""
 
     parts: Sequence[Part]
-    is_weighted: bool = True
+    is_weighted: bool
+    bounds: intervals.Bounds
 
     @property
     def value(self) -> float:
         return float(self._mean([part.value for part in self.parts]))
 
     def estimate(self) -> Estimate:
-        value, seen = intervals.finite(self.value), [part.statistics for part in self.parts if part.aggregate]
+        value, seen = intervals.finite(self.value), [part.seen for part in self.parts if part.aggregate]
         if value is None:
             return intervals.NO_ESTIMATE
         if aggregate := self._pooled:
-            found = intervals.estimate(aggregate, Observations(np.concatenate(seen)))
+            found = intervals.estimate(aggregate, self._seen, self.bounds)
         elif not self.is_weighted and (aggregate := self._shared):
-            found = intervals.macro(aggregate, list(map(Observations, seen)))
+            found = intervals.macro(aggregate, seen, self.bounds)
         else:
             return bootstrap.estimate(value, self._resampled(), self._rows)
         return found.model_copy(update={"value": value})
 
     def minus(self, before: "Figure", changed: int) -> paired.Difference:
         """Both have the same rows in the same order, of which `changed` differ."""
-        whole = all(len(p.statistics) == len(p.items) for f in (self, before) for p in f.parts if p.aggregate)
+        whole = all(len(p.seen.rows) == len(p.items) for f in (self, before) for p in f.parts if p.aggregate)
         if whole and (aggregate := self._pooled):
-            first, second = (np.concatenate([p.statistics for p in each.parts]) for each in (before, self))
-            return paired.difference(aggregate, first, second)
+            first, second = before._seen, self._seen
+            return paired.difference(aggregate, first.rows, second.rows, second.clusters, self.bounds)
         draws = before._resampled(), self._resampled()
         changes = None if draws[0] is None or draws[1] is None else draws[1] - draws[0]
         return bootstrap.difference(self.value - before.value, changes, self._rows, changed)
 
     @property
     def _rows(self) -> int:
-        return sum(len(part.items) for part in self.parts)
+        """That are independent."""
+        questions = {name for part in self.parts for name in part.clusters}
+        return len(questions) or sum(len(part.items) for part in self.parts)
+
+    @property
+    def _seen(self) -> Observations:
+        rows = np.concatenate([part.seen.rows for part in self.parts])
+        return Observations(rows, [name for part in self.parts for name in part.seen.clusters])
 
     @property
     def _shared(self) -> Aggregate | None:
@@ -156,7 +173,7 @@ class Figure:
         if len(self.parts) == 1:
             return self._shared
         is_mean = self.is_weighted and self._shared is MEAN
-        return MEAN if is_mean and all(len(part.statistics) == part.rows for part in self.parts) else None
+        return MEAN if is_mean and all(len(part.seen.rows) == part.rows for part in self.parts) else None
 
     def _mean(self, values: Sequence[Any]) -> Any:
         if len(values) == 1:
@@ -164,9 +181,15 @@ class Figure:
         return metrics.aggregate_subtask_metrics(values, [part.rows for part in self.parts], self.is_weighted)
 
     def _resampled(self) -> Array | None:
-        """Each task's rows are drawn apart, and by another order of the draws, so they are independent."""
-        draws = [part.resampled for part in self.parts]
-        if any(each is None for each in draws):
-            return None
+        """Tasks that share questions are drawn together. Others get another order of the draws each."""
+        pools, orders, draws = list[frozenset[str]](), dict[object, Any](), []
+        for own in (frozenset(part.clusters) for part in self.parts):
+            joined = own.union(*(pool for pool in pools if not own.isdisjoint(pool)))
+            pools = [pool for pool in pools if own.isdisjoint(pool)] + [joined]
         shuffle = np.random.default_rng(0).permutation
-        return np.asarray(self._mean([shuffle(np.asarray(each)) for each in draws]))
+        for number, part in enumerate(self.parts):
+            pool = next(each for each in pools if each.issuperset(part.clusters))
+            if (found := part.resampled(pool)) is None:
+                return None
+            draws.append(found[orders.setdefault(pool or number, shuffle(bootstrap.DRAWS))])
+        return np.asarray(self._mean(draws))

@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from lm_eval.api.instance import Instance
 
 from evalrun.core.errors import EvalrunError, InvalidRow
-from evalrun.evaluators.lm_eval import asking, failures, figures, state
+from evalrun.evaluators.lm_eval import asking, credit, figures, state
 from evalrun.evaluators.lm_eval.figures import Items
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo
@@ -31,10 +32,29 @@ def doc_of(row: Row) -> Any:
     return json.loads(row.keys["doc"]) if "doc" in row.keys else row.columns
 
 
-def instances_of(task: Any, answered: AnsweredRow, skips_thinking: bool) -> list[Any]:
-    row, instances = answered.row, []
+def settle_endings(task: Any, answered: AnsweredRow) -> None:
+    """lm-eval defines a reply as at most so many tokens, so one that used them all has ended."""
+    if answered.replies:
+        limits = answered.row.keys.get("limits")  # a plan of version 0.2.0 has none
+        limits = limits or [asking.sampling(task.config.generation_kwargs or {})["max_tokens"]] * len(
+            answered.replies
+        )
+        answered.replies = [
+            reply.within(limit) for reply, limit in zip(answered.replies, limits, strict=True)
+        ]
+
+
+def texts_of(answered: AnsweredRow, thinking_tokens: int | None) -> tuple[str, ...]:
+    """Thinking that had a budget of its own is left out. Otherwise lm-eval sees all that was written."""
+    budget, spare = answered.row.keys.get("budgets", (thinking_tokens, 0))
+    return tuple(
+        r.answer and (r.answer if budget or (spare and r.thinking) else r.text) for r in answered.replies
+    )
+
+
+def instances_of(task: Any, answered: AnsweredRow, replies: Sequence[str]) -> list[Any]:
+    row, instances, texts = answered.row, [], iter(replies)
     likelihoods = iter(answered.likelihoods.get(asking.LIKELIHOODS, ()))
-    texts = (reply.answer if skips_thinking else reply.text for reply in answered.replies)
     # For every choice task lm-eval reads is_greedy, and uses it only for exact_match.
     is_unused = task.OUTPUT_TYPE == "multiple_choice" and "exact_match" not in task.aggregation()
     unknown = False if is_unused and not task.config.process_results else _UnknownGreedy()
@@ -71,12 +91,66 @@ def items_of(task: Any, doc: Any, results: Filtered) -> dict[str, Any]:
     }
 
 
-def invalid(error: Exception) -> InvalidRow:
-    if isinstance(error, EvalrunError):
-        raise error
-    if isinstance(error, InvalidRow):
-        return error
-    return InvalidRow("metric_error", f"lm-eval could not score it: {failures.described(error)}")
+class Earned(NamedTuple):
+    filtered: Filtered | None
+    items: dict[str, Any]
+    unparsed: set[str]
+    """The metrics that found no answer."""
+
+
+def earned(task: Any, answered: AnsweredRow, texts: tuple[str, ...], metrics: Sequence[MetricInfo]) -> Earned:
+    """A row's items, without what its failed replies earned. Such a reply's text is empty."""
+    doc, lower = doc_of(answered.row), {each.name: each.lower_is_better for each in metrics}
+    if texts and not any(texts):
+        try:
+            results = _filtered(task, answered, texts)
+            items = items_of(task, doc, results)
+        except EvalrunError:
+            raise
+        except Exception:  # the row must not drop out because a task's code cannot take an empty text
+            results, items = None, _zeros(task, list(lower))
+        if not answered.likelihoods:
+            items = {name: _worst(task, name, item, lower) for name, item in items.items()}
+        return Earned(results, items, set(items))
+    results, items, unparsed = _filtered(task, answered, texts), {}, set[str]()
+    blank = None if all(texts) else _filtered(task, answered, ("",) * len(texts))
+    for name, result in results.items():
+        found = items_of(task, doc, {name: result})
+        if blank and credit.shows_blank(result, blank[name]):
+            for metric, item in items_of(task, doc, {name: blank[name]}).items():
+                if metric in found and _worst(task, metric, item, lower) is not item:
+                    found[metric] = _worst(task, metric, found[metric], lower)
+        if credit.is_unparsed(result):
+            unparsed.update(found)
+            for metric, item in found.items():
+                with suppress(InvalidRow):  # the task has its own score for it
+                    found[metric] = _worst(task, metric, item, lower)
+        items |= found
+    return Earned(results, items, unparsed)
+
+
+def _filtered(task: Any, answered: AnsweredRow, texts: tuple[str, ...]) -> Filtered:
+    ahead: Filtered | None = answered.row.keys.get("filtered", {}).get(hash(texts))
+    return ahead or filtered(task, [instances_of(task, answered, texts)])[0]
+
+
+def _zeros(task: Any, planned: Sequence[str]) -> dict[str, Any]:
+    declared = [figures.our_name(m, each.name) for each in task._filters for m in task.aggregation()]
+    names = [name for name in declared if name in planned]
+    kinds = [figures.row_wise(figures.aggregation_of(task, name)) for name in names]
+    if not names or not all(kind and kind.aggregate is MEAN for kind in kinds):
+        raise InvalidRow("empty_prediction", "the reply holds no answer, and the task cannot score that")
+    return dict.fromkeys(names, 0.0)
+
+
+def _worst(task: Any, name: str, item: Any, lower: dict[str, bool]) -> Any:
+    """A metric that the evaluator leaves out must not cost the row."""
+    try:
+        return credit.worst(name, item, figures.aggregation_of(task, name), lower.get(name, False))
+    except InvalidRow:
+        if name in lower:
+            raise
+        return item
 
 
 def grade(task: Any, metric: MetricInfo, items: Items) -> Grade:
@@ -98,11 +172,13 @@ def grade(task: Any, metric: MetricInfo, items: Items) -> Grade:
     )
 
 
-def prediction(task: Any, metric: str, results: Filtered, likelihoods: Sequence[float]) -> Any:
+def prediction(task: Any, metric: str, results: Filtered | None, likelihoods: Sequence[float]) -> Any:
     """For the samples: the likeliest choice by its index, or what the metric's filter left of the reply."""
     if likelihoods:
         is_choice = task.OUTPUT_TYPE == "multiple_choice"
         choices = len(likelihoods) // (2 if "acc_mutual_info" in task.aggregation() else 1)
         return int(np.argmax(likelihoods[:choices])) if is_choice else None
+    if results is None:
+        return None
     first, *_ = results.get(metric.rpartition(",")[2]) or next(iter(results.values()))
     return state.strict(state.as_json(first))

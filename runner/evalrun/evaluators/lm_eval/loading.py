@@ -16,9 +16,9 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.lm_eval import index, surroundings
+from evalrun.evaluators.lm_eval.modules import BUILT_IN
 from evalrun.evaluators.lm_eval.surroundings import Surroundings
 
-BUILT_IN = Path(lm_eval.tasks.__file__).parent
 Doc = dict[str, Any]
 
 
@@ -73,6 +73,8 @@ def with_data(tasks: Any, name: str, around: Surroundings) -> tuple[Loaded, list
         download = task.download
 
         def unrecorded(*arguments: Any, **options: Any) -> None:
+            assert around.sources
+            around.sources.task_file = (task.config.metadata or {}).get("config_source")
             with mock.patch.object(around, "opened", None):
                 download(*arguments, **options)
 
@@ -120,16 +122,3 @@ def load(tasks: Any, name: str) -> Loaded:
     if cruxeval := sys.modules.get("lm_eval.tasks.cruxeval.utils"):  # it has a copy of code_eval's runner
         vars(cruxeval)["check_correctness"] = lambda *a, **o: surroundings.programs().passes(*a, **o)
     return Loaded(name, found["tasks"], found["groups"])
-
-
-@contextmanager
-def importable(folder: Path | None) -> Iterator[None]:
-    """The folder's modules can import each other, and none outlives this to serve another evaluator."""
-    with mock.patch.object(sys, "path", [*sys.path, *([str(folder)] if folder else [])]):
-        known = set(sys.modules)
-        try:
-            yield
-        finally:
-            for name in sys.modules.keys() - known if folder else ():
-                if str(vars(sys.modules[name]).get("__file__")).startswith(f"{folder}/"):
-                    del sys.modules[name]

@@ -13,8 +13,22 @@ from evalrun.evaluators.lm_eval import failures, figures, grading, results
 from evalrun.evaluators.lm_eval.loading import Loaded
 from evalrun.evaluators.lm_eval.state import PlannedMetric
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO, Aggregate
+from evalrun.statistics.intervals import SHARE, Bounds
 
 _MADE_UP = {"generate_until": "A", "loglikelihood": (-1.0, False), "loglikelihood_rolling": -1.0}
+_SHARES = [
+    metrics.acc_fn,
+    metrics.acc_norm_fn,
+    metrics.acc_bytes_fn,
+    metrics.acc_mutual_info_fn,
+    metrics.exact_match_fn,
+]
+_BY_AGGREGATION = {
+    **dict.fromkeys((metrics.bleu, metrics.chrf, metrics.chrfpp), (0.0, 100.0)),
+    metrics.f1_score: SHARE,
+    metrics.matthews_corrcoef: (-1.0, 1.0),
+    metrics.brier_score: (0.0, 2.0),
+}
 
 
 def tried(task: Any, doc: Any, kinds: Sequence[str], repeats: int) -> list[str]:
@@ -58,8 +72,28 @@ def planned(
         higher = tasks[0].higher_is_better()
         is_lower = higher.get(name, higher.get(name.rpartition(",")[0])) is False
         aggregate = _aggregate(loaded, tasks, name)
-        found.append(PlannedMetric(name=name, aggregate=aggregate.name, lower_is_better=is_lower))
+        bounds, *others = {_bounds(task, name) for task in tasks}
+        found.append(
+            PlannedMetric(
+                name=name,
+                aggregate=aggregate.name,
+                lower_is_better=is_lower,
+                bounds=None if others else bounds,
+            )
+        )
     return found
+
+
+def _bounds(task: Any, name: str) -> Bounds:
+    """A name alone says nothing: a team's own acc may be in percent."""
+    aggregation, metric = figures.aggregation_of(task, name), name.partition(",")[0]
+    if aggregation in _BY_AGGREGATION:
+        return _BY_AGGREGATION[aggregation]
+    if not figures.row_wise(aggregation):
+        return None
+    scorer = task._metric_fn_list.get(metric) if _is_regular(task) else task.config.process_results
+    is_ifeval = getattr(scorer, "__module__", "").endswith("ifeval.utils") and metric.endswith("_acc")
+    return SHARE if scorer in _SHARES or is_ifeval or metric.startswith("pass@") else None
 
 
 def _aggregate(loaded: Loaded, tasks: Sequence[Any], name: str) -> Aggregate:

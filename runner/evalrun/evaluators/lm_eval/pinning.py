@@ -1,7 +1,6 @@
 """The files that scoring needs, gathered for the plan or for a mirror."""
 
 import sys
-from importlib.util import source_from_cache
 from pathlib import Path
 
 from evalrun.core.errors import InvalidInput
@@ -29,12 +28,8 @@ def own_files(around: Surroundings, folder: Path | None) -> dict[str, Path]:
     """Only those that were opened, since the folder may hold anything. The dataset is not among them."""
     if folder is None:
         return {}
-    paths = {Path(_source(name)) for name in around.opened or () if name.startswith(f"{folder}/")}
+    paths = {Path(name) for name in around.opened or () if name.startswith(f"{folder}/")}
     return {f"{TASKS}/{path.relative_to(folder)}": path for path in paths if path.is_file()}
-
-
-def _source(name: str) -> str:
-    return source_from_cache(name) if "/__pycache__/" in name and name.endswith(".pyc") else name
 
 
 def fetched_files(around: Surroundings) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """In prepare: loading a task with its data, and having lm-eval build every row's instances."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,11 +9,13 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
-from evalrun.core.requests import Request
-from evalrun.evaluators.lm_eval import asking, failures, loading, metrics, pinning, results, state
+from evalrun.core.requests import GenerationRequest, Request
+from evalrun.core.warnings import warn
+from evalrun.evaluators.lm_eval import asking, failures, loading, metrics, pinning, results, setups, state
 from evalrun.evaluators.lm_eval.loading import Loaded
 from evalrun.evaluators.lm_eval.programs import Programs
 from evalrun.evaluators.lm_eval.sources import Sources
@@ -40,6 +43,7 @@ class Prepared:
     metrics: dict[str, list[str]] = field(default_factory=dict)
     """By the task, once it is built."""
     prompts: list[Any] = field(default_factory=list)
+    task_setups: dict[str, setups.TaskSetup] = field(default_factory=dict)
     runs_code: bool = False
 
     def rows(self, name: str, asker: asking.Asker) -> Iterator[Asked]:
@@ -48,13 +52,19 @@ class Prepared:
             for group in self.loaded.groups.values()
             if group.name != self.loaded.name and name in results.tasks_under(self.loaded, group.name)
         ]
+        columns = _source_columns(self.loaded.tasks[name])
         for instances in self.built(name, asker.chat_template if asker.is_chat else None):
             row, requests = _row(name, instances), {}
+            question = {key: row.columns[key] for key in columns} if columns <= row.columns.keys() else None
+            row.cluster = digest(question or row.columns)
             row.group, row.breakdowns = None if self.loaded.is_single else name, within
             try:
                 requests = asker.requests(instances)
             except InvalidRow as cause:
                 row.refuse(cause)
+            if replies := [r for r in requests.get(asking.REPLIES, ()) if isinstance(r, GenerationRequest)]:
+                row.keys["limits"] = [each.max_tokens for each in replies]
+                row.keys["budgets"] = replies[0].thinking_tokens, replies[0].spare_thinking_tokens
             yield row, requests
 
     def built(self, name: str, chat_template: Callable[..., str] | None) -> list[list[Any]]:
@@ -83,6 +93,7 @@ class Prepared:
             "apply_chat_template": bool(template),
             "fewshot_as_multiturn": bool(template) and settings.fewshot_as_multiturn,
         }
+        setups.add_asking(self.task_setups[name], task, form)
         task.build_all_requests(limit=self.evaluator.dataset.limit, chat_template=template, **form)
         config, first = task.config, task.doc_to_text(task.instances[0].doc)
         said = [config.description, first, config.target_delimiter, config.generation_kwargs]
@@ -90,11 +101,30 @@ class Prepared:
 
     def _try(self, name: str, task: Any, row: list[Any]) -> None:
         before = self.around.programs.asked
-        self.metrics[name] = metrics.tried(task, row[0].doc, list(map(asking.kind_of, row)), row[0].repeats)
+        kinds, opened, files = list(map(asking.kind_of, row)), set[str](), self.task_setups[name].files
+        self._pass_remarks_on()
+        with mock.patch.object(self.around, "opened", opened):
+            self.metrics[name] = metrics.tried(task, row[0].doc, kinds, row[0].repeats)
+        self.around.remarks.taken()  # they are about made-up responses
+        files.update(filter(Path.is_file, map(Path, opened)))
+        assert self.around.opened is not None
+        self.around.opened.update(map(str, files))
         uses_sandbox = self.around.programs.asked > before
         if getattr(task, "UNSAFE_CODE", False) and not uses_sandbox:
             raise InvalidInput(f"{name} cannot run: {UNSAFE}.", "BadTask")
         self.runs_code |= uses_sandbox
+
+    def _pass_remarks_on(self) -> None:
+        """lm-eval warns of each default that a YAML leaves unsaid, which only its author can mend."""
+        for text in self.around.remarks.taken(logging.WARNING if self.folder else logging.ERROR):
+            warn(f"lm-eval says: {text}")
+
+
+def _source_columns(task: Any) -> set[str]:
+    """Those from before process_docs, by which two tasks' rows are the same question."""
+    split = task.config.test_split or task.config.validation_split
+    source = task.dataset.get(split) if isinstance(getattr(task, "dataset", None), dict) else None
+    return set(getattr(source, "column_names", None) or ())
 
 
 def _row(task: str, instances: list[Any]) -> Row:
@@ -117,9 +147,12 @@ def prepared(
         scratch = Path(name)
         folder = pinning.task_folder(storage, settings.include_path, scratch)
         sources = Sources(storage, scratch, folder, evaluator.mirror, fills_mirror)
-        around = Surroundings(Programs(evaluator.code_execution), scratch, sources)
-        tasks = loading.manager(folder, metadata | settings.metadata)
-        loading.check_name(tasks, settings.task, folder)
-        around.opened = set()
-        with around.entered(), loading.importable(folder):
-            yield Prepared(evaluator, around, folder, *loading.with_data(tasks, settings.task, around))
+        around = Surroundings(Programs(evaluator.code_execution), scratch, folder, sources)
+        with around.entered():
+            tasks = loading.manager(folder, metadata | settings.metadata)
+            loading.check_name(tasks, settings.task, folder)
+            around.remarks.taken()  # they may be about any task in the folder
+            around.opened = set()
+            loaded, first_docs = loading.with_data(tasks, settings.task, around)
+            recorded = {name: setups.before_running(task) for name, task in loaded.tasks.items()}
+            yield Prepared(evaluator, around, folder, loaded, first_docs, task_setups=recorded)

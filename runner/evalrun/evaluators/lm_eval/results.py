@@ -9,9 +9,15 @@ from evalrun.evaluators.lm_eval import bootstrap, figures
 from evalrun.evaluators.lm_eval.figures import Figure, Items, Part
 from evalrun.evaluators.lm_eval.loading import Loaded
 from evalrun.results import formatting
+from evalrun.statistics.intervals import Bounds
 from evalrun.statistics.paired import Difference
 from evalrun.tasks.protocol import Samples
 from evalrun_api.summary import Estimate, EvaluatorResult
+
+Rows = Mapping[str, Sequence[tuple[str | None, Items]]]
+"""By the task, each row's cluster and items."""
+_Key = tuple[str, str, int]
+"""A row's task, its id, and which of the rows with that id it is."""
 
 
 def tasks_under(loaded: Loaded, node: str) -> list[str]:
@@ -27,27 +33,28 @@ def weighting(loaded: Loaded, node: str, metric: str) -> bool | None:
     return True if node in loaded.tasks else None
 
 
-def _figures(loaded: Loaded, rows: Mapping[str, Sequence[Items]]) -> Callable[[str, str], Figure | None]:
+def _figures(loaded: Loaded, rows: Rows, bounds: Mapping[str, Bounds]) -> Callable[[str, str], Figure | None]:
     @cache
     def part(task: str, metric: str) -> Part:
         of_task = rows.get(task, ())
-        size = max(Counter(name for row in of_task for name in row).values(), default=0)
-        items = [row[metric] for row in of_task if metric in row]
-        return Part(figures.aggregation_of(loaded.tasks[task], metric), items, size)
+        size = max(Counter(name for _, row in of_task for name in row).values(), default=0)
+        items = [row[metric] for _, row in of_task if metric in row]
+        clusters = [cluster for cluster, row in of_task if cluster and metric in row]
+        return Part(figures.aggregation_of(loaded.tasks[task], metric), items, size, clusters)
 
     def figure(node: str, metric: str) -> Figure | None:
         if (is_weighted := weighting(loaded, node, metric)) is None:
             return None
         parts = [each for task in tasks_under(loaded, node) if (each := part(task, metric)).items]
-        return Figure(parts, is_weighted) if parts else None
+        return Figure(parts, is_weighted, bounds[metric]) if parts else None
 
     return figure
 
 
 def completed(
-    loaded: Loaded, result: EvaluatorResult, rows: Mapping[str, Sequence[Items]], metrics: Sequence[str]
+    loaded: Loaded, result: EvaluatorResult, rows: Rows, metrics: Mapping[str, Bounds]
 ) -> EvaluatorResult:
-    figure, bare = _figures(loaded, rows), list[str]()
+    figure, bare = _figures(loaded, rows, metrics), list[str]()
 
     def estimates(node: str) -> dict[str, Estimate]:
         found = {name: each.estimate() for name in metrics if (each := figure(node, name))}
@@ -62,40 +69,46 @@ def completed(
     }
     warnings = [text for text in result.warnings if not text.startswith("No interval for")]
     if bare:
-        why = f"too few rows. For a figure that is no sum over rows, {bootstrap.NEEDS}"
+        why = f"too few rows, or an unknown range. For a figure that is no sum over rows, {bootstrap.NEEDS}"
         warnings.append(f"No interval for {formatting.listed(bare)}: {why}.")
-    if loaded.name in loaded.groups and (lost := [task for task in loaded.tasks if not rows.get(task)]):
-        warnings.append(f"No row of {formatting.listed(lost)} was scored, so the group's figures lack them.")
     return result.model_copy(
         update={"metrics": overall, "groups": groups or None, "macro": None, "warnings": warnings}
     )
 
 
-def difference(loaded: Loaded, node: str, metric: str, before: Samples, after: Samples) -> Difference:
+def difference(
+    loaded: Loaded, node: str, metric: str, before: Samples, after: Samples, bounds: Bounds
+) -> Difference:
     """On the rows that both have. Each sample holds its item as JSON."""
-    first, second = (_items(loaded, metric, each) for each in (before, after))
+    (first, _), (second, clusters) = (_items(loaded, metric, each) for each in (before, after))
     tasks = set(tasks_under(loaded, node))
     shared = sorted(key for key in first.keys() & second.keys() if key[0] in tasks)
-    old, new = (
-        _figures(loaded, by_task((key[0], {metric: json.loads(items[key])}) for key in shared))(node, metric)
-        for items in (first, second)
-    )
+
+    def figure(items: Mapping[_Key, str]) -> Figure | None:
+        rows = by_task((key[0], clusters[key[1]], {metric: json.loads(items[key])}) for key in shared)
+        return _figures(loaded, rows, {metric: bounds})(node, metric)
+
+    old, new = figure(first), figure(second)
     if not old or not new:
         return Difference(pairs=0)
-    return new.minus(old, changed=sum(first[key] != second[key] for key in shared))
+    return new.minus(
+        old, changed=len({clusters[key[1]] or key for key in shared if first[key] != second[key]})
+    )
 
 
-def _items(loaded: Loaded, metric: str, samples: Samples) -> dict[tuple[str, str, int], str]:
-    found, seen = {}, Counter[str]()
+def _items(loaded: Loaded, metric: str, samples: Samples) -> tuple[dict[_Key, str], dict[str, str | None]]:
+    """Also each id's cluster."""
+    found, clusters, seen = {}, {}, Counter[str]()
     for sample in samples:
         seen[sample["id"]] += 1
+        clusters[sample["id"]] = sample.get("cluster")
         if item := sample["details"].get(metric, {}).get("item"):
             found[sample.get("group") or loaded.name, sample["id"], seen[sample["id"]]] = item
-    return found
+    return found, clusters
 
 
-def by_task(rows: Iterable[tuple[str, Items]]) -> dict[str, list[Items]]:
+def by_task(rows: Iterable[tuple[str, str | None, Items]]) -> Rows:
     gathered = defaultdict(list)
-    for task, items in rows:
-        gathered[task].append(items)
+    for task, cluster, items in rows:
+        gathered[task].append((cluster, items))
     return gathered

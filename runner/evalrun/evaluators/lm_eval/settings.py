@@ -22,7 +22,7 @@ PLAIN_TEXT = (
 
 
 def require_release(wanted: str = index.VERSION) -> None:
-    extras.require("lm-eval", ("lm_eval", "wrapt"), "lmEval")
+    extras.require("lm-eval", ("lm_eval",), "lmEval")
     if (found := version("lm_eval")) != wanted:
         message = f"lmEval needs lm-eval {wanted}, and this is {found}. Run `pip install lm-eval=={wanted}`."
         raise InvalidInput(message, "MissingExtra")
@@ -62,5 +62,5 @@ def is_chat(evaluator: Evaluator, inputs: PlanInputs, generates: bool) -> bool:
 
 def warnings(evaluator: Evaluator, inputs: PlanInputs, in_chat_form: bool) -> list[str]:
     assert evaluator.lm_eval
-    is_unsaid = evaluator.lm_eval.apply_chat_template is None and not inputs.model.looks_untuned
+    is_unsaid = evaluator.lm_eval.apply_chat_template is None
     return [PLAIN_TEXT] * (is_unsaid and inputs.model.template is not None and not in_chat_form)

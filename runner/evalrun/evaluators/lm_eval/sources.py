@@ -1,5 +1,6 @@
 """Where a task's data comes from: its own place, or a mirror."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from pyarrow import parquet
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
+from evalrun.evaluators.lm_eval.patches import Patches
 from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.base import BUCKET_SCHEMES
 
@@ -31,6 +33,17 @@ def copy_folder(storage: Storage, uri: str, target: Path) -> bool:
     return bool(files)
 
 
+def beside(folder: Path | None, path: str, task_file: str | None = None) -> str | None:
+    """Where a task's relative path leads. lm-eval starts at the working folder, which a pod does not have."""
+    if not folder or uris.scheme(path) or os.path.isabs(path):
+        return None
+    own = [Path(task_file).parent] if task_file and Path(task_file).is_relative_to(folder) else []
+    # Such a path was written for a command that ran further up.
+    above = [each for each in folder.parents if (each / path).is_relative_to(folder)]
+    places = (str(each / path) for each in (folder, *own, folder.parent, *above))
+    return next((place for place in places if os.path.exists(place) or glob(place)), None)
+
+
 @dataclass
 class Sources:
     storage: Storage
@@ -40,6 +53,22 @@ class Sources:
     fills_mirror: bool = False
     """Read from the data's own place, and copy to the mirror."""
     copied: list[str] = field(default_factory=list)
+    task_file: str | None = None
+    """The YAML of the task that is loading."""
+    lasting_cache: Path = field(default_factory=lambda: datasets.config.HF_DATASETS_CACHE)
+
+    def configure_library(self, patches: Patches) -> None:
+        """Its cache knows a file by its mtime and a module's function by name, so only downloads last."""
+        patches.set(datasets.config, "HF_DATASETS_CACHE", self.scratch / "datasets")
+        patches.set(
+            datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False
+        )  # it calls Amazon even for a local file
+        if self.task_folder and datasets.is_caching_enabled():
+            datasets.disable_caching()
+            patches.callback(datasets.enable_caching)
+        if not datasets.are_progress_bars_disabled():
+            datasets.disable_progress_bars()
+            patches.callback(datasets.enable_progress_bars)
 
     @property
     def is_closed(self) -> bool:
@@ -51,26 +80,42 @@ class Sources:
 
     def load_dataset(self, real: Callable[..., Any], path: str, name: str | None = None, **given: Any) -> Any:
         options = {key: value for key, value in given.items() if value is not None}
-        files = options.get("data_files") if path in _FILE_READERS else None
-        if self.is_closed and not all(map(self._is_near, _names(files) if files else [path])):
+        files = options.get("data_dir") or options.get("data_files") if path in _FILE_READERS else None
+        is_near = all(map(self._is_near, _names(files) if files else [path]))
+        if self.is_closed and not is_near:
             return self._read(self._folder(path, name, options), path)
-        if files:
-            dataset = real(path, name, **options | {"data_files": self._files(files)})
-        else:
-            dataset = real(self._found(path), name, **options)
+        changes: dict[str, Any] = {}
+        if files and "data_dir" in options:
+            changes["data_dir"] = self._found(str(files))
+        elif files:
+            changes["data_files"] = self._files(files)
+        source = path if path in _FILE_READERS else self._found(path)
+        with Patches() as patches:
+            if any(self._is_near(each) or glob(each) for each in (_names(files) if files else [source])):
+                changes["cache_dir"] = str(self.scratch / "datasets")
+            else:
+                patches.set(datasets.config, "HF_DATASETS_CACHE", self.lasting_cache)
+            dataset = real(source, name, **options | changes)
         if self.fills_mirror:
             self._write(self._folder(path, name, options), dataset)
         return dataset
 
     def _is_near(self, name: str) -> bool:
-        return uris.scheme(name) in BUCKET_SCHEMES or bool(glob(self._found(name)))
+        if uris.scheme(name):
+            return uris.scheme(name) in BUCKET_SCHEMES
+        return bool(glob(name) if os.path.isabs(name) else beside(self.task_folder, name, self.task_file))
 
     def _found(self, path: str) -> str:
-        """As in lm-eval, a relative path starts at the working folder. A pod's has nothing in it."""
-        if not self.task_folder or uris.scheme(path) or glob(path):
-            return path
-        places = (str(folder / path) for folder in (self.task_folder, self.task_folder.parent))
-        return next(filter(glob, places), path)
+        if found := beside(self.task_folder, path, self.task_file):
+            return found
+        if not os.path.isabs(path) and not self.fills_mirror and glob(path):
+            raise InvalidInput(
+                f"The task's data, {path}, would be read from the working folder, on which no result may "
+                "depend. If that is its data, move it below lmEval.includePath or name it by an absolute "
+                "path. If not, run in another folder.",
+                "DatasetNotFound",
+            )
+        return path
 
     def _files(self, given: Any) -> Any:
         if isinstance(given, dict):

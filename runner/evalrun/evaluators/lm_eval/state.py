@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from evalrun.core.errors import InvalidInput
 from evalrun_api.base import Record
+from evalrun_api.provenance import Setup
 
 MOST_BYTES = 2**24
 
@@ -18,6 +19,7 @@ class PlannedMetric(Record):
     name: str
     aggregate: str
     lower_is_better: bool
+    bounds: tuple[float, float] | None = None
 
 
 class State(Record):
@@ -33,7 +35,10 @@ class State(Record):
     metrics: list[PlannedMetric]
     is_chat: bool
     runs_code: bool
-    warnings: list[str]
+    samples_replies: bool = False
+    warnings: tuple[str, ...] = ()
+    """Only in a plan of version 0.2.0."""
+    setup: Setup = Setup()
 
 
 def packed(files: Mapping[str, Path]) -> str:

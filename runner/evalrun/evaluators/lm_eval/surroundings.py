@@ -1,32 +1,55 @@
 """What a task's code meets when it reaches outside: for data, for a metric, for NLTK's tables, for a file.
 
-Task files call these libraries directly, so their functions are wrapped, each once it is imported. Outside
-`Surroundings.entered` the wrappers only pass the call on.
+Task files call these libraries directly, so their functions are replaced within `Surroundings.entered`.
 """
 
+import builtins
+import io
 import logging
 import os
 import random
 import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import datasets
 import lm_eval.api.task
 import lm_eval.utils
 import numpy as np
-import wrapt
 
+from evalrun.core.warnings import warn
+from evalrun.evaluators.lm_eval.modules import TaskModules
+from evalrun.evaluators.lm_eval.patches import Patches
 from evalrun.evaluators.lm_eval.programs import Programs
-from evalrun.evaluators.lm_eval.sources import Sources, copy_folder
+from evalrun.evaluators.lm_eval.sources import Sources, beside, copy_folder
 
 NLTK, METRICS = "nltk_data", "metrics"
 _current: "list[Surroundings]" = []
+_locks: dict[int, threading.RLock] = {}
+"""By process, since a fork may copy a lock that is held."""
+# lm-eval compiles a template anew for every row and example, which is most of its time to build prompts.
+_template = lru_cache(1024)(lm_eval.utils.env.from_string)
+
+
+class Remarks(logging.Handler):
+    """lm-eval's warnings: the first from each line of its code, since most repeat for every task or row."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._first: dict[tuple[str, int], logging.LogRecord] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._first.setdefault((record.pathname, record.lineno), record)
+
+    def taken(self, level: int = logging.WARNING) -> list[str]:
+        records, self._first = self._first.values(), {}
+        return [" ".join(each.getMessage().split())[:300] for each in records if each.levelno >= level]
 
 
 @dataclass
@@ -34,6 +57,7 @@ class Surroundings:
     programs: Programs
     folder: Path
     """With the folders NLTK and METRICS, from the mirror or the plan."""
+    task_folder: Path | None = None
     sources: Sources | None = None
     """None while scoring, which fetches nothing."""
     nltk_resources: set[str] = field(default_factory=set)
@@ -41,22 +65,73 @@ class Surroundings:
     opened: set[str] | None = None
     """While it is a set, it gathers the files that are opened."""
 
+    @cached_property
+    def remarks(self) -> Remarks:
+        return Remarks()
+
+    @cached_property
+    def _modules(self) -> TaskModules:
+        return TaskModules(self.task_folder)
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         """With lm-eval's seeds. What a task prints must not land in the output of --json."""
-        with ExitStack() as stack:
-            stack.callback(random.setstate, random.getstate())
-            stack.callback(np.random.set_state, np.random.get_state())
+        with _locks.setdefault(os.getpid(), threading.RLock()), Patches() as patches:
+            patches.callback(random.setstate, random.getstate())
+            patches.callback(np.random.set_state, np.random.get_state())
             random.seed(0)
             np.random.seed(1234)
             _current.append(self)
-            stack.callback(_current.pop)
-            stack.enter_context(redirect_stdout(sys.stderr))
+            patches.callback(_current.pop)
+            patches.enter_context(redirect_stdout(sys.stderr))
+            patches.enter_context(self._modules.visible())
+            self._change_libraries(patches)
             yield
+
+    def _change_libraries(self, patches: Patches) -> None:
+        def redirect(owner: Any, name: str, method: str) -> None:
+            patches.redirect(owner, name, partial(_in_current, method))
+
+        def change_nltk(nltk: Any) -> None:
+            patches.set(nltk.data, "path", [str(self.folder / NLTK), *nltk.data.path])
+            redirect(nltk.data, "find", "find_in_nltk")
+            redirect(nltk, "download", "download_for_nltk")
+
+        patches.once_imported(
+            {
+                "evaluate": lambda evaluate: redirect(evaluate, "load", "load_metric"),
+                "nltk": change_nltk,
+                # IFEval asks it for a reply's language, and unseeded it may answer differently each time.
+                "langdetect": lambda langdetect: patches.set(langdetect.DetectorFactory, "seed", 0),
+            }
+        )
+        redirect(datasets, "load_dataset", "load_dataset")
+        for owner in (builtins, io) if self.task_folder else ():
+            redirect(owner, "open", "open_file")
+        patches.set(lm_eval.utils.env, "from_string", _template)
+        patches.set(lm_eval.api.task, "tqdm", lambda rows, **_: rows)
+        patches.set(log := logging.getLogger("lm_eval"), "handlers", [self.remarks])
+        patches.set(log, "propagate", False)
+        if self.sources:
+            self.sources.configure_library(patches)
 
     @property
     def is_closed(self) -> bool:
         return self.sources is None or self.sources.is_closed
+
+    def open_file(
+        self, real: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **options: Any
+    ) -> Any:
+        if isinstance(file, str | os.PathLike) and "r" in mode and not options.get("opener"):
+            name = os.fsdecode(file)
+            if not os.path.isabs(name):
+                if found := beside(self.task_folder, name):
+                    file = name = found
+                elif self.sources and os.path.isfile(name):
+                    warn(f"The task reads {name} in the working folder. Move it below lmEval.includePath.")
+            if self.opened is not None:
+                self.opened.add(os.path.abspath(name))
+        return real(file, mode, *more, **options)
 
     def load_dataset(self, real: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         if self.sources is None:
@@ -65,9 +140,8 @@ class Surroundings:
 
     def load_metric(self, real: Callable[..., Any], path: str, *arguments: Any, **options: Any) -> Any:
         if (name := Path(path).stem) == "code_eval":
-            # A task's module keeps this object, and may be used again by another evaluator.
             return SimpleNamespace(compute=lambda **given: programs().code_eval(**given))
-        kept = self.folder / METRICS / name
+        kept, path = self.folder / METRICS / name, beside(self.task_folder, path) or path
         if self.sources and self.sources.is_closed and not kept.exists():
             copy_folder(self.sources.storage, self.sources.in_mirror(METRICS, name), kept)
         if self.is_closed and not kept.exists() and not Path(path).exists():
@@ -77,13 +151,10 @@ class Surroundings:
         return metric
 
     def find_in_nltk(self, real: Callable[..., Any], resource: str, *arguments: Any, **options: Any) -> Any:
-        nltk, kept = sys.modules["nltk.data"], self.folder / NLTK
         if "punkt_tab" in resource and not self.nltk_resources:
             self.nltk_resources.add("tokenizers/punkt_tab/english")
             if self.sources and self.sources.is_closed:
-                copy_folder(self.sources.storage, self.sources.in_mirror(NLTK), kept)
-        if kept.exists() and str(kept) not in nltk.path:
-            nltk.path.insert(0, str(kept))
+                copy_folder(self.sources.storage, self.sources.in_mirror(NLTK), self.folder / NLTK)
         return real(resource, *arguments, **options)
 
     def download_for_nltk(self, real: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -94,37 +165,8 @@ def programs() -> Programs:
     return _current[-1].programs
 
 
-def _redirect(module: str, function: str, method: str) -> None:
-    def wrapper(real: Callable[..., Any], _: Any, arguments: Any, options: Any) -> Any:
-        if not _current:
-            return real(*arguments, **options)
-        return getattr(_current[-1], method)(real, *arguments, **options)
-
-    def wrap(imported: ModuleType) -> None:
-        wrapt.wrap_function_wrapper(imported, function, wrapper)
-
-    wrapt.register_post_import_hook(wrap, module)
-
-
-def _note_open(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and _current and _current[-1].opened is not None and not isinstance(arguments[0], int):
-        _current[-1].opened.add(os.path.abspath(os.fsdecode(arguments[0])))
-
-
-def _seed_langdetect(langdetect: Any) -> None:
-    """IFEval asks it for a reply's language, and unseeded it may answer differently each time."""
-    langdetect.DetectorFactory.seed = 0
-
-
-_redirect("datasets", "load_dataset", "load_dataset")
-_redirect("evaluate", "load", "load_metric")
-_redirect("nltk", "data.find", "find_in_nltk")
-_redirect("nltk", "download", "download_for_nltk")
-wrapt.register_post_import_hook(_seed_langdetect, "langdetect")
-sys.addaudithook(_note_open)
-# lm-eval compiles a template anew for every row and example, which is most of its time to build prompts.
-lm_eval.utils.env.from_string = lru_cache(1024)(lm_eval.utils.env.from_string)
-lm_eval.api.task.tqdm = lambda rows, **_: rows
-logging.getLogger("lm_eval").setLevel(logging.ERROR)
-datasets.disable_progress_bars()
-datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # it would call Amazon even for a local file
+def _in_current(method: str, real: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """A module that was imported within a block may keep the replacement, and call it later."""
+    if not _current:
+        return real(*arguments, **options)
+    return getattr(_current[-1], method)(real, *arguments, **options)

@@ -27,6 +27,7 @@ from evalrun.tasks.protocol import (
 from evalrun.tasks.rows.row import Row
 from evalrun.tasks.verdicts import Oracle
 from evalrun_api.gate import Gate
+from evalrun_api.provenance import Setup
 from evalrun_api.summary import EvaluatorResult
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class LmEvalTask(Task):
     @cached_property
     def metrics(self) -> Sequence[MetricInfo]:
         return [
-            MetricInfo(m.name, aggregate, m.lower_is_better, is_joint=aggregate is aggregates.CORPUS)
+            MetricInfo(m.name, aggregate, m.lower_is_better, aggregate is aggregates.CORPUS, m.bounds)
             for m in self._kept.metrics
             for aggregate in [aggregates.BY_NAME[m.aggregate]]
         ]
@@ -111,14 +112,20 @@ class LmEvalTask(Task):
 
     def events(self, row: Row, grades: Sequence[Grade]) -> Sequence[Hashable]:
         """Each row's own results, since lm-eval's aggregations take them all at once."""
-        return [(row.keys["task"], row.place, row.keys["items"])]
+        return [(row.keys["task"], row.place, row.cluster, row.keys["items"])]
 
     def complete(self, result: EvaluatorResult, events: Counter[Any]) -> EvaluatorResult:
-        done = self._scorer.completed(result, events, self.metric_names)
+        done = self._scorer.completed(result, events, self.metrics)
         return done.model_copy(update={"warnings": [*self._kept.warnings, *done.warnings]})
 
     def difference(self, gate: Gate, before: Samples, after: Samples) -> Difference | None:
-        return self._scorer.difference(gate, before, after)
+        return self._scorer.difference(gate, before, after, self.metrics)
+
+    def setup(self) -> Setup:
+        return self._kept.setup
+
+    def samples_replies(self, model: PinnedModel | None) -> bool:
+        return self._kept.samples_replies
 
     def prompt_form(self, model: PinnedModel) -> Literal["chat", "plain"]:
         return "chat" if self._kept.is_chat else "plain"
