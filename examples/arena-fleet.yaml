@@ -8,7 +8,7 @@ spec:
     - {name: HuggingFaceTB/SmolLM2-135M, displayName: base}
   template:
     judge:
-      name: gpt-4o
+      name: gpt-6-sol
       endpoint:
         url: https://api.openai.com/v1
         apiKeySecretRef: {name: openai, key: token}

@@ -4,7 +4,7 @@ kind: EvalRun
 metadata: {name: arena}
 spec:
   judge:
-    name: gpt-4o
+    name: gpt-6-sol
     endpoint:
       url: https://api.openai.com/v1
       apiKeySecretRef: {name: openai, key: token}

@@ -5,7 +5,7 @@ metadata: {name: judge}
 spec:
   model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
   judge:
-    name: gpt-4o
+    name: gpt-6-sol
     endpoint:
       url: https://api.openai.com/v1
       apiKeySecretRef: {name: openai, key: token}

@@ -72,11 +72,18 @@ class Endpoint(Section):
     concurrency: int = Field(default=8, ge=1, le=4096)
     """Requests in flight, for each shard."""
     api_key_secret_ref: SecretKeyRef | None = None
-    """The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first."""
+    """The API key. Locally EVALRUN_SECRET_NAME__KEY stands in, or OPENAI_API_KEY if it is meant for
+    this server."""
     timeout_seconds: int = Field(default=600, ge=1, le=86400)
     """Time allowed for one request."""
     max_retries: int = Field(default=6, ge=0, le=100)
     """Retries of a request after a server error, a timeout or a broken reply."""
+    wait_seconds: int | None = Field(default=None, ge=0, le=86400)
+    """How long to wait for a server that is down. Default: 1800 while it says that it is loading, else 20
+    for each of maxRetries."""
+    api: Literal["auto", "chat", "responses"] = "auto"
+    """The route for chat turns: /chat/completions or /responses. auto takes the second where the server
+    refuses the first for this model."""
     headers: dict[str, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=32)
     """Extra HTTP headers. For a secret value use headersFromEnv."""
     headers_from_env: dict[str, Name] = Field(default={}, max_length=32)

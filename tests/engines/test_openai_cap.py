@@ -21,6 +21,7 @@ from evalrun_api.prices import Prices
 from tests.support import models, needs
 from tests.support.endpoint import DROP, ScriptedEndpoint, chat, error
 from tests.support.openai import config, question
+from tests.support.reasoning_model import OUT_OF_TOKENS
 
 # An output token costs 1, so a request of at most 10 may cost 10.
 PRICES = {"model": Prices(prompt=0, output=1e6)}
@@ -83,6 +84,31 @@ def test_a_call_without_counts_is_taken_at_its_most_and_an_error_at_nothing(tmp_
     [entry] = account(tmp_path, None).entries().values()
     counted = sum(each.text not in script for each in server.requests)
     assert (entry.output_tokens, entry.unconfirmed) == (3 * counted, 20)
+
+
+def test_an_error_for_a_used_up_limit_is_charged_for(tmp_path):
+    with ScriptedEndpoint(lambda _: OUT_OF_TOKENS) as server:
+        assert spend(server, account(tmp_path, 35), list("abcdef")) == (3, "CostCapReached")
+    assert [entry.output_tokens for entry in account(tmp_path, 35).entries().values()] == [30]
+
+
+def test_tokens_written_to_the_cache_cost_a_quarter_more_and_stay_under_the_cap(tmp_path):
+    reply = chat("ok", prompt_tokens=1000)
+    reply.body["usage"]["prompt_tokens_details"] = {"cache_write_tokens": 1000}
+    books = replace(account(tmp_path, 3600), prices={"model": Prices(prompt=1e6, output=0)})
+    with ScriptedEndpoint(lambda _: reply) as server:
+        assert spend(server, books, [letter * 900 for letter in "abcd"]) == (2, "CostCapReached")
+    assert sum(map(books.cost, books.entries().values())) == 2500
+
+
+def test_runs_at_work_together_keep_to_a_shared_cap_at_their_own_prices(tmp_path):
+    def run(price):
+        prices, shared = {"model": Prices(prompt=0, output=price * 1e6)}, account(tmp_path / "shared", 200)
+        own = replace(account(tmp_path / str(price), None), prices=prices, shared=shared)
+        return price * 10 * spend(server, own, [str(n) for n in range(30)])[0]
+
+    with ScriptedEndpoint(lambda _: chat("ok", output_tokens=10)) as server, ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(run, [1, 2, 3])) == 200
 
 
 def test_a_request_without_a_limit_is_refused_under_a_cap(tmp_path):

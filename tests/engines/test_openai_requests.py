@@ -41,6 +41,8 @@ def test_messages_go_to_chat_with_every_sampling_setting_and_the_extra_fields():
         "top_p": 0.9,
         "seed": request.stream_seed(),
         "top_k": 20,
+        "min_p": 0,
+        **{"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0},
         "skip_special_tokens": False,
         "chat_template_kwargs": {"enable_thinking": False},
     }
@@ -120,6 +122,8 @@ def test_a_private_ca_is_trusted_only_when_given(tmp_path):
 
 
 def test_a_reasoning_model_gets_what_it_accepts_and_each_loss_is_logged_once(caplog):
+    caplog.set_level("INFO")
+
     def handler(request):
         if "max_tokens" in request.body:
             return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
@@ -161,7 +165,7 @@ def test_a_reasoning_model_gets_what_it_accepts_and_each_loss_is_logged_once(cap
             chat([{"type": "thinking", "thinking": [{"text": "r"}]}, {"type": "text", "text": "9"}]),
             Generated("9", "stop", "r", 10, 5),
         ),
-        (Reply({"choices": [{"message": {"content": "9"}}]}), Generated("9")),
+        (Reply({"choices": [{"message": {"content": "9"}, "finish_reason": "stop"}]}), Generated("9")),
     ],
 )
 def test_a_chat_reply_is_read_with_its_thinking_and_its_ending(reply, wanted):
@@ -265,11 +269,10 @@ def test_empty_texts_are_never_sent():
     assert not server.requests
 
 
-def test_perplexity_says_when_it_leaves_out_the_first_token(caplog):
+def test_perplexity_records_when_it_leaves_out_the_first_token():
     assert outcome_of(RollingRequest("a b"), echo(["<s>", "a", " b"], [None, -1, -2])) == Likelihood(-3, 2, 3)
-    assert not caplog.text
-    assert outcome_of(RollingRequest("a b"), echo(["a", " b"], [None, -2])) == Likelihood(-2, 1, 2)
-    assert "first token" in caplog.text
+    outcome = outcome_of(RollingRequest("a b"), echo(["a", " b"], [None, -2]))
+    assert (outcome.logprob, outcome.tokens, "first token" in outcome.changes[0]) == (-2, 1, True)
 
 
 def test_a_text_past_the_window_names_the_engines_that_can_roll():

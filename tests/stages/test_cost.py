@@ -24,7 +24,7 @@ def estimate(path):
 
 
 def answer(request):
-    reply = chat(VERDICT if request.body["model"] in ("judge", "gpt-4o") else request.text[-40:])
+    reply = chat(VERDICT if request.body["model"] in ("judge", "gpt-6-sol") else request.text[-40:])
     reply.body["usage"]["prompt_tokens_details"] = {"cached_tokens": 4}
     return reply
 
@@ -102,6 +102,19 @@ def test_a_cap_covers_the_judge_holds_when_run_again_and_can_be_raised(bench):
     assert (summary["cost"]["total"], len(server.requests), summary["warnings"]) == (20, 20, [])
 
 
+def test_two_commands_that_start_together_keep_to_one_cap(bench):
+    evaluator = bench.evaluator("key2_qa", ROWS, generation={"maxTokens": 5})
+    with ScriptedEndpoint(answer) as server:
+        path = bench.manifest(
+            evaluator, maxCost=6, model=served(server, {"prices": {"prompt": 0, "output": 2e5}})
+        )
+        started = [
+            subprocess.Popen([COMMAND, "run", "-f", path], stderr=subprocess.DEVNULL) for _ in range(2)
+        ]
+        assert [process.wait() for process in started] == [1, 1]
+    assert len(server.requests) == 6
+
+
 def test_without_prices_the_cost_is_unknown_and_a_cap_is_refused(bench):
     evaluator, model = (
         bench.evaluator("key2_qa", ROWS),
@@ -156,6 +169,7 @@ def test_the_example_is_killed_while_its_batch_waits_and_buys_it_once(bench):
             process.send_signal(signal.SIGKILL)
         server.is_working.set()
         summary = command("run", "-f", path, "--json").summary
-    assert (server.sizes, {each.body["model"] for each in server.requests}) == ([8], {"gpt-4o"})
-    assert summary["cost"]["model"] == pytest.approx(8 * (6 * 0.15 + 4 * 0.075 + 5 * 0.6) / 2e6)
+    asked_at_once = [each.text for each in server.requests if each.body["model"] == "gpt-6-luna"]
+    assert (server.sizes, asked_at_once) == ([8], ["Say hello."])
+    assert summary["cost"]["model"] == pytest.approx((8 / 2 + 1) * (6 * 0.15 + 4 * 0.075 + 5 * 0.6) / 1e6)
     assert (summary["cost"]["total"] < most, summary["warnings"]) == (True, [])

@@ -7,6 +7,7 @@ import time
 from email import message_from_bytes
 from urllib.parse import parse_qs, urlsplit
 
+from tests.support import openai_types
 from tests.support.endpoint import DROP, Received, Reply, ScriptedEndpoint, _Connection, error
 
 
@@ -24,6 +25,8 @@ class BatchEndpoint(ScriptedEndpoint):
         self.is_working, self.has_batch = threading.Event(), threading.Event()
         self.is_working.set()
         self.most_lines, self.ending = 50_000, "completed"
+        """The first is the room in the queue, which batches that are in_progress take up."""
+        self.root = "/v1"
         self.lock, self._numbers = threading.RLock(), itertools.count(1)
 
     def lines(self, batch):
@@ -44,7 +47,10 @@ class BatchEndpoint(ScriptedEndpoint):
         batch = {"id": f"batch_{next(self._numbers)}", "object": "batch", "status": "validating", **body}
         self.batches[batch["id"]] = batch = batch | {"created_at": int(time.time())}
         lines = self.lines(batch)
-        assert body["completion_window"] == "24h"
+        openai_types.check_request("/batches", body)
+        for line in lines:
+            openai_types.check_request(line["url"], line["body"])
+        openai_types.check_reply("/batches", batch)
         assert {(line["method"], line["url"]) for line in lines} == {("POST", body["endpoint"])}
         assert len({line["custom_id"] for line in lines}) == len(lines)
         self.has_batch.set()
@@ -59,10 +65,12 @@ class BatchEndpoint(ScriptedEndpoint):
     def look_at(self, batch):
         if batch["status"] == "validating" and self.is_working.is_set():
             batch |= self._work(self.lines(batch))
+        openai_types.check_reply("/batches", batch)
         return Reply(batch)
 
     def _work(self, lines):
-        if len(lines) > self.most_lines:
+        others = [each for each in self.batches.values() if each["status"] == "in_progress"]
+        if len(lines) + sum(len(self.lines(each)) for each in others) > self.most_lines:
             problem = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached"}
             return {"status": "failed", "errors": {"data": [problem]}}
         good, bad, status = [], [], self.ending
@@ -89,13 +97,12 @@ class BatchEndpoint(ScriptedEndpoint):
 
 class _BatchConnection(_Connection):
     def do_POST(self):
-        if self.path not in ("/v1/files", "/v1/batches"):
+        path = urlsplit(self.path).path.removeprefix(self.server.root)
+        if path not in ("/files", "/batches"):
             return super().do_POST()
         content = self.rfile.read(int(self.headers["Content-Length"]))
         with self.server.lock:
-            reply = (
-                self._upload(content) if self.path == "/v1/files" else self.server.create(json.loads(content))
-            )
+            reply = self._upload(content) if path == "/files" else self.server.create(json.loads(content))
         self.close_connection = reply is DROP
         return None if reply is DROP else self._send(reply)
 
@@ -103,12 +110,16 @@ class _BatchConnection(_Connection):
         form = message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode() + content)
         parts = {part.get_param("name", header="content-disposition"): part for part in form.get_payload()}
         assert (parts["purpose"].get_payload(), parts["file"].get_filename()[-6:]) == ("batch", ".jsonl")
-        return Reply({"id": self.server.store(parts["file"].get_payload(decode=True)), "object": "file"})
+        data = parts["file"].get_payload(decode=True)
+        file = {"id": self.server.store(data), "object": "file", "bytes": len(data), "created_at": 0}
+        file |= {"filename": parts["file"].get_filename(), "purpose": "batch", "status": "processed"}
+        openai_types.check_reply("/files", file)
+        return Reply(file)
 
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
         with server.lock:
-            match url.path.split("/")[2:]:
+            match url.path.removeprefix(server.root).split("/")[1:]:
                 case ["batches"]:
                     self._send(server.page(parse_qs(url.query)))
                 case ["batches", name] if name in server.batches:

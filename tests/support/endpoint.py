@@ -58,14 +58,32 @@ def error(status, message="scripted error", headers=None, **fields):
     return Reply({"error": {"message": message, **fields}}, status, headers or {})
 
 
+def response(output, incomplete=None, output_tokens=5, reasoning_tokens=0):
+    """Of the Responses API. `incomplete` is the reason, if it is."""
+    usage = {
+        "input_tokens": 10,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": output_tokens,
+        "output_tokens_details": {"reasoning_tokens": reasoning_tokens},
+        "total_tokens": 10 + output_tokens,
+    }
+    head = {"id": "resp_1", "object": "response", "created_at": 0, "model": "", "error": None}
+    settings = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    ending = {"status": "incomplete", "incomplete_details": {"reason": incomplete}} if incomplete else {}
+    return Reply({**head, **settings, "status": "completed", **ending, "output": output, "usage": usage})
+
+
 def _answer(choice, prompt_tokens, output_tokens):
     usage = {"prompt_tokens": prompt_tokens, "completion_tokens": output_tokens}
-    return Reply({"choices": [{"index": 0, **choice}], "usage": usage})
+    usage["total_tokens"] = prompt_tokens + output_tokens
+    kind = "chat.completion" if "message" in choice else "text_completion"
+    head = {"id": "reply-1", "object": kind, "created": 0, "model": ""}
+    return Reply({**head, "choices": [{"index": 0, **choice}], "usage": usage})
 
 
 def _text_of(body):
-    if "messages" in body:
-        return "\n".join(str(message["content"]) for message in body["messages"])
+    if isinstance(turns := body.get("messages", body.get("input")), list):
+        return "\n".join(str(turn.get("content", turn.get("output", ""))) for turn in turns)
     return body.get("prompt", "")
 
 

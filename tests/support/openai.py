@@ -6,6 +6,7 @@ from evalrun.core.requests import GenerationRequest
 from evalrun.engines.base import EngineConfig, stream
 from evalrun.engines.openai.engine import OpenAIEngine
 from evalrun_api.model import Model
+from tests.support import openai_types
 
 
 def config(url, endpoint=None, api_key=None, **fields):
@@ -23,4 +24,6 @@ def ask(server, *requests, **settings):
         keyed = [(str(index), request) for index, request in enumerate(requests)]
         finished = [item for batch in stream(engine, keyed) for item in batch]
     assert len(finished) == len(requests)
+    for received in getattr(server, "requests", ()):
+        openai_types.check_request(received.path, received.body)
     return [outcome for _, outcome in sorted(finished, key=lambda item: int(item[0]))]

@@ -39,7 +39,10 @@ def _of_fleet(fleet: EvalFleet) -> FleetEstimate:
     unknown = ["The arena's verdicts are not counted: they depend on all models' replies."] * bool(
         arena.labels(template)
     )
-    found = FleetEstimate.of(runs, unknown, is_priced="judge" in spending.endpoints(template))
+    caps = [run.spec.shared_cap.max_cost for run in members[:1] if run.spec.shared_cap]
+    if template.max_cost and not fleet.spec.checkpoints:
+        caps.append(template.max_cost * (len(runs) + len(unknown)))
+    found = FleetEstimate.of(runs, unknown, "judge" in spending.endpoints(template), min(caps, default=None))
     later = ["Checkpoints that are not there yet are not counted."] * bool(fleet.spec.checkpoints)
     return found.model_copy(update={"notes": [*found.notes, *later]})
 
@@ -56,8 +59,10 @@ def _show(found: RunEstimate) -> None:
     lines = ["", *found.notes]
     if found.max_cost is not None:
         lines.append(f"It costs at most {found.max_cost:.6g}{', the judge included' * bool(found.judge)}.")
-    if found.cost_cap is not None and found.cost_cap < (found.max_cost or 0):
-        lines.append(f"spec.maxCost stops it at {found.cost_cap:g}, which may be before its end.")
+    if (most := found.max_cost_if_thinking or 0) > (found.max_cost or 0):
+        lines.append(f"If a model turns out to think, it gets a budget for that, and the most is {most:.6g}.")
+    if found.cost_cap is not None and found.cost_cap < most:
+        lines.append(f"maxCost stops it at {found.cost_cap:g}, which may be before its end.")
     console.print(formatting.inert("\n".join(lines)), soft_wrap=True)
 
 

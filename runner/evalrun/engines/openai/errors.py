@@ -19,6 +19,8 @@ class ErrorKind(Enum):
     """A server error, or a reply that is cut, empty or unreadable."""
     THROTTLED = auto()
     TOO_LONG = auto()
+    OUT_OF_TOKENS = auto()
+    """The reply used up its limit, and the server sends an error in its place."""
     FILTERED = auto()
     REJECTED = auto()
     """The server will not take this body."""
@@ -33,6 +35,13 @@ class ErrorKind(Enum):
 TRANSIENT = frozenset({ErrorKind.UNREACHABLE, ErrorKind.TIMEOUT, ErrorKind.BROKEN, ErrorKind.THROTTLED})
 
 
+_TO_RESPONSES = re.compile(
+    r"v1/responses|responses api|not a chat model|chatCompletion operation does not work"
+    r"|requested operation is unsupported",
+    re.IGNORECASE,
+)
+
+
 class CallError(Exception):
     def __init__(
         self, kind: ErrorKind, message: str, retry_after: float | None = None, status: int = 0
@@ -45,12 +54,21 @@ class CallError(Exception):
         """Of the HTTP reply; 0 without one."""
         self.may_be_the_prompts = status in (400, 403)
         """Whatever its kind: moderators and firewalls answer so, and their words may quote the prompt."""
+        self.may_be_an_outage = kind is ErrorKind.UNREACHABLE or status in (502, 503, 504)
+        self.points_to_responses = status in (400, 404) and bool(_TO_RESPONSES.search(message))
+
+
+class ConnectionBroke(CallError):
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(ErrorKind.BROKEN, f"the connection broke ({type(cause).__name__})")
+        self.may_be_an_outage = True
 
 
 # Servers agree on neither status nor code, so their words count too. The first match wins.
 _WORDINGS = [
     (kind, statuses, re.compile(pattern, re.IGNORECASE))
     for kind, statuses, pattern in [
+        (ErrorKind.OUT_OF_TOKENS, {400}, r"^Could not finish the (message|tool call) because max_tokens"),
         (ErrorKind.REJECTED, {400, 403}, r"requires moderation|(input|prompt) was flagged"),
         (
             ErrorKind.NO_QUOTA,
@@ -61,14 +79,14 @@ _WORDINGS = [
         (
             ErrorKind.FILTERED,
             {400, 403},
-            r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation",
+            r"content_filter|content_policy_violation|ResponsibleAIPolicyViolation|bio_policy",
         ),
         (
             ErrorKind.TOO_LONG,
             {400, 422, 429, 500},
             r"context[ _](length|size|window)|maximum model length|max_model_len|request too large"
             r"|(prompt|input) is too long|string_above_max_length|`inputs` tokens|input token count"
-            r"|max_(completion_)?tokens\W.{0,40}(too large|less than or equal|maximum allowed)"
+            r"|max_(completion_|output_)?tokens\W.{0,40}(too large|less than or equal|maximum allowed)"
             r"|range of max_tokens",
         ),
         (
@@ -115,8 +133,14 @@ def classify(status: int, description: str) -> ErrorKind:
 
 def status_of(status: int, body: Any) -> int:
     """OpenRouter sends its 200 before the model starts, and the real status in the body."""
-    code = _error(body).get("code")
-    return code if status == 200 and isinstance(code, int) and 400 <= code < 600 else status
+    code = str(_error(body).get("code"))
+    if status != 200:
+        return status
+    if re.fullmatch("[45][0-9][0-9]", code):
+        return int(code)
+    # So does a response whose status is failed.
+    is_of_the_input = re.search("invalid_prompt|image|policy|context_length", code)
+    return 429 if code == "rate_limit_exceeded" else 400 if is_of_the_input else 200
 
 
 def describe(body: Any) -> str:
@@ -168,6 +192,10 @@ def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
     return max(0.0, (date.replace(tzinfo=date.tzinfo or UTC) - now).total_seconds())
 
 
+KEY_ADVICE = (
+    "Set endpoint.apiKeySecretRef to a key that may use {}. Locally, set OPENAI_API_KEY, and OPENAI_BASE_URL "
+    "to this endpoint's URL: a key goes only to the server that it is meant for."
+)
 OF_THE_SETUP = frozenset(
     {
         ErrorKind.DENIED,
@@ -200,10 +228,11 @@ def run_error(error: CallError, request: Request, config: EngineConfig, address:
     said = f"({error.message})"
     if error.kind in TRANSIENT:
         advice = "Check endpoint.url and the server, then run again."
+        advice += " If it is slow to start, raise endpoint.waitSeconds." * error.may_be_an_outage
         return Unavailable(f"{address} is not answering {said}. {advice}", "EndpointUnavailable")
     if error.kind is ErrorKind.DENIED:
         what = "refused the API key" if config.api_key else "refused a request without an API key"
-        advice = "Set endpoint.apiKeySecretRef, or locally OPENAI_API_KEY, to a key that may use this model."
+        advice = KEY_ADVICE.format("this model")
         return InvalidInput(f"{address} {what} {said}. {advice}", "EndpointUnauthorized")
     if error.kind is ErrorKind.NO_QUOTA:
         advice = "Add credit, raise the limit or wait until it resets, then run again."
@@ -223,8 +252,9 @@ def run_error(error: CallError, request: Request, config: EngineConfig, address:
 
 def _generation_refused(error: CallError, request: GenerationRequest, address: str) -> InvalidInput:
     if error.kind is ErrorKind.NO_ROUTE:
-        what = "text completions" if isinstance(request.prompt, str) else "chat completions"
-        advice = "endpoint.url usually ends in /v1; chatTemplate chooses between chat and text completions."
+        what = "text completions" if isinstance(request.prompt, str) else "chat turns"
+        advice = "endpoint.url usually ends in /v1; chatTemplate chooses between chat and text completions"
+        advice += ", and endpoint.api between the two routes for chat."
         return InvalidInput(f"{address} serves no {what} ({error.message}). {advice}", "EndpointNotFound")
     advice = (
         f"generation.maxTokens is {request.max_tokens}, which leaves no room for a prompt; lower it."

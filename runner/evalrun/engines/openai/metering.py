@@ -39,7 +39,7 @@ class Meter:
             while not await self._has_room(most := self._most(bound)):
                 await self._wait_for_funds(most)
             self._in_flight[call] = most
-        charged = None
+        charged, uncounted = None, 0.0
         try:
             reply = await send()
             charged = token_bounds.charged(reply)
@@ -47,11 +47,14 @@ class Meter:
         except CallError as error:
             # A call that timed out or broke off may have been answered, and charged.
             charged = Tokens() if error.status >= 300 or error.kind is ErrorKind.UNREACHABLE else None
+            if error.kind is ErrorKind.OUT_OF_TOKENS:
+                charged, uncounted = Tokens(output=bound.output), self._most(Tokens(bound.prompt))
             raise
         except InvalidInput:  # it was never sent
             charged = Tokens()
             raise
         finally:
+            self._unconfirmed += uncounted
             self._settle(call, bound, charged)
 
     async def release(self) -> None:

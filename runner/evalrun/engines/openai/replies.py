@@ -1,24 +1,49 @@
 """From an endpoint's JSON to a response. A reply of the wrong shape is a CallError, and is retried."""
 
+import json
 import math
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
 
-from evalrun.core.requests import Failure, Generated, Likelihood
+from evalrun.core.requests import Failure, Generated, Likelihood, Message
+from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
 
+_CALLED = ("tool_calls", "tool_call", "tool_use", "function_call")
+_FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", *_CALLED)
+_CUT_OFF = ("length", "model_length", "max_tokens", "model_context_window_exceeded", "repetition")
 # Gemini's own reasons come through in capitals, alone or after "content_filter: ".
 _FILTERED = ("content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii")
+_FILTERED_TOO = ("sensitive", "guardrail_intervened", "image_safety")
+_GIVEN_UP = ("abort", "error", "insufficient_system_resource")
+
+_Count = Annotated[int, Field(ge=0, le=10**10)] | None
+
+
+def _either(*names: str) -> Any:
+    return Field(default=None, validation_alias=AliasChoices(*names))
 
 
 class _Part(BaseModel):
     type: str = "text"
-    text: str = ""
-    refusal: str = ""
-    thinking: "str | list[_Part]" = ""
+    text: str | None = None
+    refusal: str | None = None
+    thinking: "str | list[_Part] | None" = None
+
+
+class _Function(BaseModel):
+    name: str | None = None
+    arguments: JsonValue = None
+
+
+class _ToolCall(BaseModel):
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: dict[str, JsonValue] | None = None
+    """What the server wants back with this call in later turns."""
 
 
 class _Message(BaseModel):
@@ -26,8 +51,8 @@ class _Message(BaseModel):
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[dict[str, Any]] | None = None
-    function_call: dict[str, Any] | None = None
+    tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
 
 
 class _Logprobs(BaseModel):
@@ -41,19 +66,41 @@ class _Choice(BaseModel):
     text: str | None = None
     message: _Message | None = None
     finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    """OpenRouter's provider's own."""
+    error: object = None
     logprobs: _Logprobs | None = None
 
 
-class _CacheUse(BaseModel):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
+class _Details(BaseModel):
+    cached_tokens: _Count = None
+    cache_write_tokens: _Count = _either("cache_write_tokens", "cache_creation_tokens")
+    reasoning_tokens: _Count = None
 
 
 class Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-    prompt_tokens_details: _CacheUse | None = None
+    """Under the names of either API."""
+
+    prompt_tokens: _Count = _either("prompt_tokens", "input_tokens")
+    completion_tokens: _Count = _either("completion_tokens", "output_tokens")
+    total_tokens: _Count = None
+    of_prompt: _Details | None = _either("prompt_tokens_details", "input_tokens_details")
+    of_output: _Details | None = _either("completion_tokens_details", "output_tokens_details")
+
+    @property
+    def cached_tokens(self) -> int:
+        return (self.of_prompt.cached_tokens if self.of_prompt else 0) or 0
+
+    @property
+    def written_tokens(self) -> int:
+        return (self.of_prompt.cache_write_tokens if self.of_prompt else 0) or 0
+
+    @property
+    def shows_thinking(self) -> bool:
+        is_only_in_total = (
+            self.output_tokens - (self.completion_tokens or 0) > 0 and self.completion_tokens is not None
+        )
+        return bool(self.of_output and self.of_output.reasoning_tokens) or is_only_in_total
 
     @property
     def output_tokens(self) -> int:
@@ -63,8 +110,7 @@ class Usage(BaseModel):
 
     @property
     def computed_tokens(self) -> int:
-        cached = self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else 0
-        return (self.prompt_tokens or 0) + self.output_tokens - (cached or 0)
+        return max(0, (self.prompt_tokens or 0) - self.cached_tokens) + self.output_tokens
 
 
 class Completion(BaseModel):
@@ -75,7 +121,7 @@ class Completion(BaseModel):
 
     @property
     def version(self) -> str:
-        return str(self.system_fingerprint or self.model or "")[:200]
+        return _whole(str(self.system_fingerprint or self.model or "")[:200])
 
 
 @dataclass(frozen=True)
@@ -89,39 +135,84 @@ class Echo:
     """For each token, the log-probability of the model's first choice in its place, where that is told."""
 
 
-def parse(body: Any) -> Completion:
+def parse(body: Any, route: str) -> Completion:
     try:
-        reply = Completion.model_validate(body)
+        reply = Completion.model_validate(
+            responses_api.as_completion(body) if route == responses_api.ROUTE else body
+        )
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
-        place = ".".join(map(str, fault["loc"]))
+        place = ".".join(map(str, fault["loc"]))[:200]
         raise CallError(ErrorKind.BROKEN, f"the reply is no completion ({place}: {fault['msg']})") from error
-    if (finish := reply.choices[0].finish_reason) in ("abort", "error", "insufficient_system_resource"):
+    choice = reply.choices[0]
+    if (finish := "error" if choice.error else (choice.finish_reason or "").lower()) in _GIVEN_UP:
         raise CallError(ErrorKind.BROKEN, f"the server gave up on the reply (finish_reason {finish})")
     return reply
 
 
-def generated(reply: Completion) -> Generated:
+def out_of_tokens(route: str, limit: int | None) -> dict[str, Any]:
+    """The reply that OpenAI's error stands for. It does not tell what the tokens went to."""
+    usage = {"completion_tokens": limit, "completion_tokens_details": {"reasoning_tokens": limit}}
+    if route == responses_api.ROUTE:
+        details = {"reason": "max_output_tokens"}
+        return {"status": "incomplete", "incomplete_details": details, "output": [], "usage": usage}
+    return {"choices": [{"text": "", "finish_reason": "length"}], "usage": usage}
+
+
+def generated(reply: Completion, limit: int | None) -> Generated | Failure:
+    """`limit` is the most output tokens that were asked for."""
     choice, usage = reply.choices[0], reply.usage or Usage()
     message = choice.message or _Message(content=choice.text)
-    parts = message.content if isinstance(message.content, list) else [_Part(text=message.content or "")]
-    text = _text(parts)
-    refusal = message.refusal or "".join(part.refusal for part in parts)
+    parts = message.content if isinstance(message.content, list) else [_Part(text=message.content)]
+    text = _whole(_text(parts))
+    refusal = _whole(message.refusal or "".join(part.refusal or "" for part in parts))
     reasoning = message.reasoning or message.reasoning_content or "".join(_text(p.thinking) for p in parts)
-    counts = (usage.prompt_tokens or 0, usage.output_tokens)
-    older_call = [{"type": "function", "function": message.function_call}] if message.function_call else []
-    calls, finish = tuple(message.tool_calls or older_call), (choice.finish_reason or "").lower()
-    if refusal or finish.startswith(_FILTERED):
-        return Generated(refusal or text, "refusal", reasoning, *counts, calls)
-    if finish in ("length", "model_length", "max_tokens"):
-        return Generated(text, "length", reasoning, *counts, calls)
-    if message.content is None and not (reasoning or calls) and finish != "tool_calls":
-        raise CallError(ErrorKind.BROKEN, "the reply has no content")
-    return Generated(text, "stop", reasoning, *counts, calls)
+    older_call = [_ToolCall(function=message.function_call)] if message.function_call else []
+    calls = tuple(map(_call, message.tool_calls or older_call))
+    rest = _whole(reasoning), usage.prompt_tokens or 0, usage.output_tokens
+    finish, native = ((each or "").lower() for each in (choice.finish_reason, choice.native_finish_reason))
+    if refusal or any(each.startswith(_FILTERED + _FILTERED_TOO) for each in (finish, native)):
+        return Generated(refusal or text, "refusal", *rest, calls)
+    # Servers say tool_calls whatever ended a call, and may mend one that was cut off.
+    is_at_limit = bool(limit and (usage.completion_tokens or 0) >= limit)
+    if finish in _CUT_OFF or native in _CUT_OFF or (is_at_limit and (calls or finish in _CALLED or not text)):
+        return Generated(text, "length", *rest, calls)
+    if (
+        "malformed_function_call" in finish + native
+    ):  # the model's own fault, so its row stays, with no answer
+        return Generated("", "stop", *rest)
+    if not finish or (message.content is None and not (reasoning or calls) and finish == "stop"):
+        raise CallError(ErrorKind.BROKEN, f"the reply has no {'content' if finish else 'finish_reason'}")
+    if finish not in _FINISHED:
+        return Failure("unknown_ending", f"the reply ended with {finish[:80]!a}, which evalrun does not know")
+    if finish in _CALLED and text.strip() and not calls:
+        return Failure("unknown_ending", f"the reply ended with {finish}, but holds no call")
+    return Generated(text, "stop", *rest, calls)
 
 
-def _text(parts: str | list[_Part]) -> str:
-    return parts if isinstance(parts, str) else "".join(part.text for part in parts if part.type == "text")
+def _text(parts: str | list[_Part] | None) -> str:
+    if not isinstance(parts, list):
+        return parts or ""
+    return "".join(part.text or "" for part in parts if part.type in ("text", "output_text"))
+
+
+def _whole(text: str) -> str:
+    """A reply that is cut within a character can end in half of a surrogate pair, which no file takes."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _call(call: _ToolCall) -> Message:
+    """In OpenAI's form. Some servers give the arguments as an object."""
+    function = call.function or _Function()
+    given = "" if function.arguments is None else function.arguments
+    arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    extra = call.extra_content and json.loads(json.dumps(call.extra_content), parse_constant=str)
+    return {
+        **({"id": _whole(str(call.id))} if call.id else {}),
+        "type": "function",
+        "function": {"name": _whole(function.name or ""), "arguments": _whole(arguments)},
+        **({"extra_content": extra} if extra else {}),
+    }
 
 
 def echoed(reply: Completion, prompt: str) -> Echo | None:
@@ -172,7 +263,7 @@ def summed(echo: Echo, start: int) -> Likelihood | Failure:
     if not 0 < start < len(echo.tokens):
         return Failure("nothing_to_score", "the endpoint gives no log-probability for a prompt's first token")
     values = [value for value in echo.logprobs[start:] if value is not None]
-    if not all(math.isfinite(value) and value > CLAMPED for value in values):
+    if not all(CLAMPED < value < -CLAMPED for value in values):
         return Failure("non_finite", "the endpoint gave a log-probability that is not a finite number")
     highest = [value for value in echo.highest[start:] if value is not None]
     is_greedy = all(map(operator.ge, values, highest)) if len(highest) == len(values) else None

@@ -2,12 +2,15 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
+from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
+from evalrun.engines.openai.lessons import Lessons, topic
 from evalrun_api.model import OPTIONAL_SAMPLING, Model
 
 log = logging.getLogger(__name__)
@@ -15,8 +18,14 @@ log = logging.getLogger(__name__)
 MOST_STOPS = 4
 _SAMPLING = {"stop", "seed", "temperature", "top_p", "max_tokens", "max_completion_tokens", "n"}
 _OURS = _SAMPLING | {"model", "prompt", "messages", "stream", "echo", "logprobs", "add_special_tokens"}
+_OURS |= {"input", "max_output_tokens"}
 # vLLM and SGLang drop special tokens from a reply unless told not to, and with them the markers of thinking.
 _KEEP_MARKERS = "skip_special_tokens"
+# vLLM, SGLang and llama.cpp fill an omitted setting from defaults of their own or of the model.
+_NO_PENALTIES = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+_ALL_TOKENS = {"top_k": -1, "min_p": 0.0}
+_NO_HEADERS = "the task's extra headers were left out, since a batch takes none."
+_LONGER_LIMIT = f"the limit was {responses_api.LEAST_OUTPUT_TOKENS} tokens, the least that /responses takes."
 _EFFECT_OF_DROPPING = {
     "top_p": "its own value applied",
     **dict.fromkeys(OPTIONAL_SAMPLING, "its own value applied"),
@@ -24,11 +33,10 @@ _EFFECT_OF_DROPPING = {
     "seed": "samples may differ from run to run",
     "stop": "",
     "add_special_tokens": "if it adds a BOS token, prompts from a chat template got two",
-    _KEEP_MARKERS: "",
 }
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|n't support|unknown|unrecogni[sz]ed|unexpected|not (permitted|allowed)"
-    r"|extra_forbidden|cannot both|only the default|deprecated",
+    r"|extra_forbidden|cannot both|only the default|deprecated|extra (input|field)",
     re.IGNORECASE,
 )
 
@@ -39,6 +47,11 @@ class Call:
     body: dict[str, Any]
     changes: tuple[str, ...]
     """What was left out that can change the response."""
+    extras: frozenset[str] = frozenset()
+    """Fields that the request did not ask for, and that only some servers know."""
+    headers: dict[str, str] | None = field(default=None, repr=False)
+    draw: int | None = None
+    """Tells apart the samples of one prompt where the body has no seed."""
 
 
 class BodyBuilder:
@@ -49,63 +62,104 @@ class BodyBuilder:
                 "Remove it; sampling settings belong under generation."
             )
         self._model = model
-        # OpenAI refuses it, and a batch would take hours to say so.
-        self._dropped = {_KEEP_MARKERS} if model.endpoint and model.endpoint.batch else set()
-        # Old servers ignore the newer name without a word, while new ones refuse the older name aloud.
-        self._chat_limit = "max_tokens"
-        self._echo_limit = 0
+        assert model.endpoint
+        self._api, self._is_batch = model.endpoint.api, model.endpoint.batch
+        self.lessons = defaultdict[str, Lessons](Lessons)
+        self._refused_extras: dict[str, str] = {}
+        """With what that changes, if anything."""
         self.adaptations = 0
 
     def build(self, request: Request) -> Call:
-        fields = self._generation(request) if isinstance(request, GenerationRequest) else self._echo(request)
-        if getattr(request, "templated", False) and "prompt" in fields:
-            fields["add_special_tokens"] = False
-        kept = {name: value for name, value in fields.items() if name not in self._dropped}
-        route = "/chat/completions" if "messages" in fields else "/completions"
+        lessons = self.lessons[topic(request)]
+        if isinstance(request, GenerationRequest):
+            return self._generating(request, lessons)
+        text = (
+            request.context + request.continuation if isinstance(request, LikelihoodRequest) else request.text
+        )
+        fields = {
+            "prompt": text,
+            "echo": True,
+            "logprobs": 1,
+            "max_tokens": lessons.echo_limit,
+            "temperature": 0,
+        }
+        fields |= {"add_special_tokens": False} if getattr(request, "templated", False) else {}
         # Sampling does not touch the values of an echoed prompt.
-        lost = fields.keys() - kept.keys() - (_SAMPLING if "echo" in fields else set())
-        changes = tuple(_change(name) for name in sorted(lost) if _EFFECT_OF_DROPPING[name])
-        return Call(route, {"model": self._model.name, **self._model.engine_args, **kept}, changes)
+        changes = _changes(fields.keys() & lessons.dropped - _SAMPLING)
+        return Call("/completions", self._body(fields, lessons.dropped), changes)
 
-    def adapt(self, body: dict[str, Any], error: CallError) -> bool:
-        """Adapt to the refusal of a body. True if the request is worth sending again.
+    def adapt(self, request: Request, call: Call, error: CallError) -> bool:
+        """Adapt to the refusal of a call. True if the request is worth sending again.
 
-        The body must hold no user's text, which a refusal might quote.
+        The request must hold no user's text, which a refusal might quote.
         """
+        lessons, body = self.lessons[topic(request)], call.body
         ours = [name for name in body if name not in self._model.engine_args]
         named = [name for name in ours if re.search(rf"\b{re.escape(name)}\b", error.message)]
-        is_rejected = error.kind is ErrorKind.REJECTED
-        is_unsupported = is_rejected and _UNSUPPORTED.search(error.message)
-        if _KEEP_MARKERS in named:
-            self._dropped.add(_KEEP_MARKERS)
+        is_rejected, is_unknown = error.kind is ErrorKind.REJECTED, _UNSUPPORTED.search(error.message)
+        is_unsupported = is_rejected and is_unknown
+        if "messages" in body and self._api == "auto" and error.points_to_responses:
+            lessons.needs_responses = True
+            log.info("%s takes these requests only on %s.", self._model.name, responses_api.ROUTE)
+        elif extras := call.extras.intersection(named):
+            # A server that knows a setting, and refuses only our value, applies its own.
+            known = set() if is_unknown else extras & _EFFECT_OF_DROPPING.keys()
+            self._refused_extras |= {name: _change(name) if name in known else "" for name in extras}
         elif is_rejected and "max_tokens" in named and body.get("echo") and body["max_tokens"] == 0:
-            self._echo_limit = 1
+            lessons.echo_limit = 1
         elif is_unsupported and "max_tokens" in named and "messages" in body:
-            self._chat_limit = "max_completion_tokens"
+            lessons.chat_limit = "max_completion_tokens"
         elif is_unsupported and (name := next((name for name in _EFFECT_OF_DROPPING if name in named), None)):
-            self._dropped.add(name)
+            lessons.dropped.add(name)
             if _EFFECT_OF_DROPPING[name]:
                 log.info("%s: %s", self._model.name, _change(name))
-        elif is_rejected and _KEEP_MARKERS in ours:
-            # Some servers do not name the field. If it was another, the next refusal ends the run.
-            self._dropped.add(_KEEP_MARKERS)
+        elif is_rejected and call.extras:
+            # Some servers do not name the field. If it was another, a later refusal ends the run.
+            self._refused_extras |= dict.fromkeys(call.extras - {_KEEP_MARKERS} or call.extras, "")
         else:
             return False
         self.adaptations += 1
         return True
 
-    def _generation(self, request: GenerationRequest) -> dict[str, Any]:
-        # vLLM fills an omitted setting from the model's own defaults, so none is omitted.
+    def _generating(self, request: GenerationRequest, lessons: Lessons) -> Call:
+        fields, is_text = self._fields(request, lessons), isinstance(request.prompt, str)
+        is_responses = not is_text and (self._api == "responses" or lessons.needs_responses)
+        # Only OpenAI and Azure have batches, or send a model to /responses. They take no extras.
+        is_openai = self._is_batch or lessons.needs_responses
+        dropped = lessons.dropped | ({"seed"} if is_responses and is_openai else set())
+        wanted: dict[str, Any] = {} if is_openai else {_KEEP_MARKERS: False, **_NO_PENALTIES}
+        wanted |= _ALL_TOKENS if request.temperature and not is_openai else {}
+        wanted |= {"include": ["reasoning.encrypted_content"]} if is_responses and request.tools else {}
+        unset = wanted.keys() - fields.keys() - self._model.engine_args.keys()
+        extras = {name: wanted[name] for name in sorted(unset) if name not in self._refused_extras}
+        body = self._body(fields | extras, dropped)
+        changes = (
+            *_changes(fields.keys() & dropped - (set() if request.temperature else {"seed"})),
+            *filter(None, map(self._refused_extras.get, sorted(unset))),
+            *[_NO_HEADERS] * bool(request.headers and self._is_batch),
+            *[_LONGER_LIMIT]
+            * (is_responses and 0 < request.output_limit < responses_api.LEAST_OUTPUT_TOKENS),
+        )
+        route = "/completions" if is_text else "/chat/completions"
+        if is_responses:
+            route, body = responses_api.ROUTE, responses_api.request(body)
+        draw = None if "seed" in body else request.stream_seed()
+        return Call(route, body, changes, frozenset(extras), request.headers, draw)
+
+    def _body(self, fields: dict[str, Any], dropped: set[str]) -> dict[str, Any]:
+        kept = {name: value for name, value in fields.items() if name not in dropped}
+        return {"model": self._model.name, **self._model.engine_args, **kept}
+
+    def _fields(self, request: GenerationRequest, lessons: Lessons) -> dict[str, Any]:
         fields = {"temperature": request.temperature, "top_p": request.top_p, "seed": request.stream_seed()}
-        fields |= request.optional_sampling  # only where set, since OpenAI's own API refuses most of them
-        if _KEEP_MARKERS not in self._model.engine_args:
-            fields[_KEEP_MARKERS] = False
+        fields |= request.optional_sampling
         if isinstance(request.prompt, str):
             stop = {"stop": list(request.stop[:MOST_STOPS])} if request.stop else {}
-            return {"prompt": request.prompt, "max_tokens": request.output_limit, **fields, **stop}
+            special = {"add_special_tokens": False} if request.templated else {}
+            return {"prompt": request.prompt, "max_tokens": request.output_limit, **fields, **stop, **special}
         return {
             "messages": request.prompt,
-            **({self._chat_limit: request.output_limit} if request.max_tokens else {}),
+            **({lessons.chat_limit: request.output_limit} if request.max_tokens else {}),
             **fields,
             **(request.body or {}),
             **self._template(),
@@ -117,12 +171,9 @@ class BodyBuilder:
         extra = self._model.engine_args.get("chat_template_kwargs")
         return {"chat_template_kwargs": (extra if isinstance(extra, dict) else {}) | given} if given else {}
 
-    def _echo(self, request: Request) -> dict[str, Any]:
-        assert not isinstance(request, GenerationRequest)
-        text = (
-            request.context + request.continuation if isinstance(request, LikelihoodRequest) else request.text
-        )
-        return {"prompt": text, "echo": True, "logprobs": 1, "max_tokens": self._echo_limit, "temperature": 0}
+
+def _changes(lost: set[str]) -> tuple[str, ...]:
+    return tuple(_change(name) for name in sorted(lost) if _EFFECT_OF_DROPPING[name])
 
 
 def _change(name: str) -> str:

@@ -13,13 +13,13 @@ from evalrun.core.errors import Unavailable
 from evalrun.core.requests import Request
 from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
 from evalrun.engines.openai.rate_limit import RateLimiter
-from evalrun.engines.openai.request_bodies import BodyBuilder
+from evalrun.engines.openai.request_bodies import BodyBuilder, Call
 from evalrun.engines.openai.sender import Sender
 from evalrun_api.model import Endpoint
 
 T = TypeVar("T")
-Reader = Callable[[Any, tuple[str, ...]], T]
-"""Gets a reply's JSON, and the changes that were made to its request."""
+Reader = Callable[[Any, Call], T]
+"""Gets a reply's JSON, and the call that it answers."""
 log = logging.getLogger(__name__)
 
 FIRST_DELAY_SECONDS = 0.5
@@ -54,7 +54,7 @@ class Retrier:
 
     def probe_policy(self) -> RetryPolicy:
         """For finding out whether the endpoint is up at all, and what it accepts."""
-        return RetryPolicy(BRIEF_RETRIES, min(self.policy.seconds, 60), is_probe=True)
+        return RetryPolicy(0, min(self.policy.seconds, 60), is_probe=True)
 
     async def call(self, request: Request, read: Reader[T], policy: RetryPolicy) -> T:
         failures, throttles = count(), count()
@@ -83,16 +83,16 @@ class Retrier:
     ) -> T:
         if self.sender.batcher and not policy.is_probe:
             call = self.bodies.build(request)
-            result = read(await self.sender.batcher.post(call.route, call.body), call.changes)
+            result = read(await self.sender.post(call, policy.seconds, in_batch=True), call)
             self.answered += 1
             return result
         async with self._limiter.slot(policy.is_probe) as slot:
             call = self.bodies.build(request)
             try:
                 reply = await self.sender.post(call, policy.seconds)
-                result = read(reply, call.changes)
+                result = read(reply, call)
             except CallError as error:
-                if policy.is_probe and self.bodies.adapt(call.body, error):
+                if policy.is_probe and self.bodies.adapt(request, call, error):
                     raise _Resend from error
                 if error.kind is ErrorKind.THROTTLED and (throttled := next(throttles)) < MOST_THROTTLES:
                     self._slow_down(error, slot, throttled)
@@ -122,7 +122,7 @@ class Retrier:
 
     def _delay(self, error: CallError, earlier: int) -> float:
         if not error.retry_after:
-            return min(LONGEST_DELAY_SECONDS, FIRST_DELAY_SECONDS * 2.0**earlier) * random.uniform(0.5, 1)
+            return delay(earlier)
         if error.retry_after > LONGEST_RETRY_AFTER_SECONDS:
             raise self._rate_limited(f"asks for a wait of {error.retry_after:.0f} s", error)
         return error.retry_after
@@ -133,6 +133,10 @@ class Retrier:
             "Run again later, or raise the account's limit.",
             "RateLimited",
         )
+
+
+def delay(earlier: int) -> float:
+    return min(LONGEST_DELAY_SECONDS, FIRST_DELAY_SECONDS * 2.0**earlier) * random.uniform(0.5, 1)
 
 
 class _Resend(Exception):

@@ -4,9 +4,11 @@ from functools import partial
 from typing import Any
 
 from evalrun.engines.base import EngineConfig
+from evalrun.engines.openai import replies, token_bounds
 from evalrun.engines.openai.batch.api import BatchApi
 from evalrun.engines.openai.batch.batcher import Batcher
 from evalrun.engines.openai.batch.buyer import Buyer
+from evalrun.engines.openai.errors import CallError, ErrorKind
 from evalrun.engines.openai.metering import Meter
 from evalrun.engines.openai.request_bodies import Call
 from evalrun.engines.openai.transport import Transport
@@ -24,9 +26,16 @@ class Sender:
             buyer = Buyer(calls, config.batches, config.account)
             self.batcher = Batcher(calls, buyer, self._transport, self._release)
 
-    async def post(self, call: Call, seconds: float) -> Any:
-        send = partial(self._transport.post, call.route, call.body, seconds)
-        return await (self._meter.call(call.body, send) if self._meter else send())
+    async def post(self, call: Call, seconds: float, in_batch: bool = False) -> Any:
+        try:
+            if self.batcher and in_batch:
+                return await self.batcher.post(call)
+            send = partial(self._transport.post, call.route, call.body, seconds, call.headers)
+            return await (self._meter.call(call.body, send) if self._meter else send())
+        except CallError as error:
+            if error.kind is not ErrorKind.OUT_OF_TOKENS:
+                raise
+            return replies.out_of_tokens(call.route, token_bounds.output_limit(call.body))
 
     async def close(self) -> None:
         if self.batcher:

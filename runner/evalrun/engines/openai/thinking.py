@@ -36,7 +36,10 @@ def all_thought(reply: Generated) -> Generated:
 def cut(reply: Generated, stops: tuple[str, ...], thinking_open: bool) -> Generated:
     # What follows thinking in a field of its own starts with the blank line after the closing tag.
     text = cut_at_stop(reply.text.lstrip() if reply.reasoning else reply.text, stops, thinking_open)
-    return reply if text is None or reply.finish == "refusal" else replace(reply, text=text, finish="stop")
+    if text is None or reply.finish == "refusal":
+        return reply
+    # A stop text ends the words, but does not make whole a call that was cut off.
+    return replace(reply, text=text, finish=reply.finish if reply.tool_calls else "stop")
 
 
 _STATED_LIMIT = re.compile(

@@ -12,6 +12,7 @@ from evalrun.engines.openai.replies import Usage
 TEMPLATE_TOKENS = 128
 # The most that any of OpenAI's models has counted for an image is 48,169.
 IMAGE_TOKENS = 50_000
+_READ_BY_THE_MODEL = "prompt", "messages", "input", "instructions", "tools", "response_format", "text"
 
 
 class Tokens(NamedTuple):
@@ -24,14 +25,21 @@ class Tokens(NamedTuple):
         return Tokens(*map(sum, zip(self, other, strict=True)))
 
 
+def output_limit(body: dict[str, Any]) -> int | None:
+    names = "max_tokens", "max_completion_tokens", "max_output_tokens"
+    return next((body[name] for name in names if name in body), None)
+
+
 def most(body: dict[str, Any], is_capped: bool) -> Tokens:
     """A token holds at least one byte."""
-    output = body.get("max_tokens", body.get("max_completion_tokens"))
+    output = output_limit(body)
     if output is None and is_capped:
         message = "A request has no limit of tokens, so spec.maxCost cannot hold. Set generation.maxTokens."
         raise InvalidInput(message, "InvalidSpec")
-    sent = [body.get(name) for name in ("prompt", "messages", "tools", "response_format")]
-    return Tokens(most_in_prompt([part for part in sent if part]), (output or 0) * body.get("n", 1))
+    return Tokens(
+        most_in_prompt([body[name] for name in _READ_BY_THE_MODEL if body.get(name)]),
+        (output or 0) * body.get("n", 1),
+    )
 
 
 def most_in_prompt(parts: list[Any]) -> int:
@@ -44,7 +52,7 @@ def _size(value: Any) -> int:
     if isinstance(value, list | tuple):
         return sum(_size(item) + 1 for item in value)
     if isinstance(value, dict):
-        if value.get("type") in ("image", "image_url"):
+        if value.get("type") in ("image", "image_url", "input_image"):
             return IMAGE_TOKENS
         return sum(_size(name) + _size(item) + 2 for name, item in value.items())
     return len(json.dumps(value))
@@ -56,10 +64,8 @@ def charged(reply: Any) -> Tokens | None:
         usage = Usage.model_validate(reply.get("usage"))
     except ValidationError:
         return None
-    if not usage.prompt_tokens or usage.prompt_tokens < 0:
+    if not usage.prompt_tokens:
         return None
-    cached = usage.prompt_tokens_details.cached_tokens if usage.prompt_tokens_details else 0
-    cached = min(max(cached or 0, 0), usage.prompt_tokens)
-    written = usage.prompt_tokens_details.cache_write_tokens if usage.prompt_tokens_details else 0
-    written = min(max(written or 0, 0), usage.prompt_tokens - cached)
+    cached = min(usage.cached_tokens, usage.prompt_tokens)
+    written = min(usage.written_tokens, usage.prompt_tokens - cached)
     return Tokens(usage.prompt_tokens, usage.output_tokens, cached, written)

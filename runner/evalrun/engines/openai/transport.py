@@ -17,7 +17,8 @@ import aiohttp
 
 from evalrun.core.errors import InvalidInput
 from evalrun.engines.openai import errors
-from evalrun.engines.openai.errors import CallError, ErrorKind
+from evalrun.engines.openai.errors import CallError, ConnectionBroke, ErrorKind
+from evalrun.engines.openai.token_bounds import output_limit
 from evalrun_api.model import Endpoint
 
 CONNECT_SECONDS = 10
@@ -25,6 +26,7 @@ CONNECT_SECONDS = 10
 KEEPALIVE_SECONDS = 30
 SMALLEST_REPLY_LIMIT, LARGEST_REPLY_LIMIT = 4 * 2**20, 256 * 2**20
 MAX_MESSAGE_CHARACTERS = 600
+_SHORTEST_SECRET = 8
 
 
 class Transport:
@@ -33,10 +35,12 @@ class Transport:
         path = re.sub(r"(/chat)?/completions$", "", url.path.rstrip("/"))
         self.address = f"{url.scheme}://{url.netloc}{path}"
         """Without the query, which may hold a signature; this is what messages show."""
+        self._without_deployment = re.sub(r"(?<=/openai)/deployments/[^/]+$", "", self.address)
+        """Azure has files, batches and responses there."""
         self._query = f"?{url.query}" if url.query else ""
         key = (api_key or "").strip()
         from_environment = {name: _variable(source) for name, source in endpoint.headers_from_env.items()}
-        self._secrets = [secret for secret in (key, *from_environment.values()) if secret]
+        self._secrets = {secret for secret in (key, *from_environment.values()) if secret}
         self._headers = _checked(_key_header(path, key) | endpoint.headers | from_environment)
         self._tls = _trusting(endpoint.ca_bundle) if endpoint.ca_bundle else True
         # aiohttp's trust_env would look this up again, in a thread, for every request.
@@ -50,8 +54,13 @@ class Transport:
     async def close(self) -> None:
         await self._session.close()
 
-    async def post(self, route: str, body: dict[str, Any], seconds: float) -> Any:
-        return await self.call("POST", route, seconds, limit=_reply_limit(body), json=body)
+    async def post(
+        self, route: str, body: dict[str, Any], seconds: float, headers: dict[str, str] | None = None
+    ) -> Any:
+        if headers:
+            headers = _checked(headers)
+            self._secrets.update(value for value in headers.values() if len(value) >= _SHORTEST_SECRET)
+        return await self.call("POST", route, seconds, limit=_reply_limit(body), json=body, headers=headers)
 
     async def call(
         self,
@@ -63,7 +72,11 @@ class Transport:
         **options: Any,
     ) -> Any:
         """`options` are aiohttp's. With `into`, a good reply is written there and not returned."""
-        url = self.address + route + self._query
+        url = (
+            (self.address if route.endswith("/completions") else self._without_deployment)
+            + route
+            + self._query
+        )
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
         try:
             # A redirect would take the credentials to an address that the user never named.
@@ -89,7 +102,7 @@ class Transport:
         except TimeoutError as error:
             raise CallError(ErrorKind.TIMEOUT, f"no reply within {seconds:g} s") from error
         except aiohttp.ClientError as error:
-            raise CallError(ErrorKind.BROKEN, f"the connection broke ({type(error).__name__})") from error
+            raise ConnectionBroke(error) from error
 
     def checked(self, status: int, body: Any, headers: Mapping[str, str] | None = None) -> Any:
         if status == 200 and isinstance(body, dict) and not body.get("error"):
@@ -102,7 +115,7 @@ class Transport:
 
     def shown(self, text: str) -> str:
         """Servers quote the credentials that they refuse."""
-        for secret in self._secrets:
+        for secret in sorted(self._secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
         return " ".join(text[: 10 * MAX_MESSAGE_CHARACTERS].split())
 
@@ -125,7 +138,7 @@ def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
 
 def _reply_limit(body: dict[str, Any]) -> int:
     """Far more than the tokens that were asked for can take. An echo has several values for each."""
-    tokens: int = body.get("max_tokens", body.get("max_completion_tokens", 0))
+    tokens = output_limit(body) or 0
     echoed = len(body["prompt"]) if body.get("echo") else 0
     return min(SMALLEST_REPLY_LIMIT + 128 * tokens + 1024 * echoed, LARGEST_REPLY_LIMIT)
 

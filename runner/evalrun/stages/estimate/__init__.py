@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from evalrun.core.requests import TurnsRequest
 from evalrun.plan import spending
 from evalrun.plan.draft import Draft, draft
 from evalrun.plan.execution import Execution, Role
+from evalrun.stages import conversations
 from evalrun.stages.estimate import counting
 from evalrun.stages.estimate.counting import Needs, RequestTotals
 from evalrun.stages.estimate.verdicts import ForeseenLedger, judge_needs
+
+_COSTS = "max_cost", "max_cost_if_thinking"
 
 
 class RunEstimate(Needs):
@@ -27,12 +31,16 @@ class FleetEstimate(RunEstimate):
     runs: dict[str, RunEstimate]
 
     @classmethod
-    def of(cls, runs: Mapping[str, RunEstimate], unknown: Sequence[str], is_priced: bool) -> Self:
+    def of(
+        cls, runs: Mapping[str, RunEstimate], unknown: Sequence[str], is_priced: bool, cap: float | None
+    ) -> Self:
         """`unknown` are notes on runs that cannot be estimated yet, and `is_priced` whether those cost."""
         judges = [run.judge for run in runs.values() if run.judge]
         whole = _sum(runs.values())
         return cls(
-            **dict(whole) | {"max_cost": None if unknown and is_priced else whole.max_cost},
+            **dict(whole)
+            | {name: cap for name in _COSTS if getattr(whole, name) is None or (unknown and is_priced)},
+            cost_cap=cap,
             judge=_sum(judges) if judges else None,
             notes=[*unknown, *dict.fromkeys(note for run in runs.values() for note in run.notes)],
             runs=dict(runs),
@@ -55,6 +63,9 @@ def run(execution: Execution) -> RunEstimate:
         drafted = draft(drafting, Path(folder))
         for error in drafted.model_errors:
             raise error
+        if drafted.requests.has_turns:
+            talks = ((key, each) for _, key, each in drafted.requests if isinstance(each, TurnsRequest))
+            conversations.replay(drafting, drafted.plan, "model", talks)
         ledger = ForeseenLedger(drafting, drafted)
         found: dict[Role, Needs] = {"model": _model_needs(drafting, drafted, ledger)}
         if drafted.plan.judge:
@@ -75,6 +86,7 @@ def _priced(execution: Execution, found: dict[Role, Needs], has_images: bool) ->
     for role, needs in found.items():
         endpoint, prompt, output = endpoints.get(role), needs.max_prompt_tokens, needs.max_output_tokens
         cost = None if endpoint and (needs.requests.missing or output is None) else 0.0
+        more = 0.0
         if prompt is None or output is None:
             notes.append(
                 f"The {role}'s figures leave out turns that depend on how a conversation goes. "
@@ -82,18 +94,24 @@ def _priced(execution: Execution, found: dict[Role, Needs], has_images: bool) ->
             )
         elif endpoint and endpoint.prices:
             cost = round(endpoint.prices.most(prompt, output, in_batch=endpoint.batch), spending.DIGITS)
+            if spare := needs.spare_thinking_tokens:  # a reply that was cut off is then asked for again
+                more = endpoint.prices.most(prompt, output + spare, in_batch=endpoint.batch)
         elif cost is None:
             notes.append(f"The cost is unknown without {role}.endpoint.prices.")
-        found[role] = needs.model_copy(update={"max_cost": cost})
+        found[role] = needs.model_copy(
+            update={"max_cost": cost, "max_cost_if_thinking": None if cost is None else cost + more}
+        )
     if not endpoints.keys() & found.keys():
         notes.append("No endpoint is asked. The time of your own machines has no price here.")
     if has_images:
         notes.append("promptTokens leaves out the images. The most that each can take is in maxPromptTokens.")
-    most = _sum(found.values()).max_cost
+    whole = _sum(found.values())
+    cap = min(filter(None, (spec.max_cost, spec.shared_cap and spec.shared_cap.max_cost)), default=None)
     return RunEstimate(
-        **dict(found["model"]) | {"max_cost": spec.max_cost if most is None else most},
+        **dict(found["model"])
+        | {name: cap if (most := getattr(whole, name)) is None else most for name in _COSTS},
         judge=found.get("judge"),
-        cost_cap=spec.max_cost,
+        cost_cap=cap,
         notes=notes,
     )
 
@@ -113,6 +131,12 @@ def _sum(parts: Iterable[Needs]) -> Needs:
         prompt_tokens_exact=all(each.prompt_tokens_exact for each in parts),
         **{
             name: total(name)
-            for name in ("prompt_tokens", "max_prompt_tokens", "max_output_tokens", "max_cost")
+            for name in (
+                "prompt_tokens",
+                "max_prompt_tokens",
+                "max_output_tokens",
+                "spare_thinking_tokens",
+                *_COSTS,
+            )
         },
     )

@@ -35,6 +35,9 @@ class Needs(Record):
     max_output_tokens: int | None
     max_cost: float | None = None
     """These three are null where no bound is known."""
+    spare_thinking_tokens: int = 0
+    """Further output that an endpoint's model may get if it turns out to think."""
+    max_cost_if_thinking: float | None = None
 
 
 def tokenizer(storage: Storage, model: PinnedModel) -> Tokenizer | None:
@@ -50,7 +53,7 @@ def tokenizer(storage: Storage, model: PinnedModel) -> Tokenizer | None:
 
 
 def needs(total: int, missing: Iterable[Request], tokenizer: Tokenizer | None) -> Needs:
-    count = likely = most = output = 0
+    count = likely = most = output = spare = 0
     is_exact, is_bounded, waiting = True, True, iter(missing)
     while requests := list(islice(waiting, _AT_ONCE)):
         count += len(requests)
@@ -61,6 +64,7 @@ def needs(total: int, missing: Iterable[Request], tokenizer: Tokenizer | None) -
             likely += _likely(call) if counted is None else counted
             most += (_most(call) if counted is None else counted) + token_bounds.IMAGE_TOKENS * images
             output += call.output_limit if isinstance(call, GenerationRequest) else 0
+            spare += getattr(call, "spare_thinking_tokens", 0)
             is_exact &= counted is not None and not images
     return Needs(
         requests=RequestTotals(total=total, missing=count),
@@ -68,6 +72,7 @@ def needs(total: int, missing: Iterable[Request], tokenizer: Tokenizer | None) -
         prompt_tokens_exact=is_exact and is_bounded,
         max_prompt_tokens=most if is_bounded else None,
         max_output_tokens=output if is_bounded else None,
+        spare_thinking_tokens=spare,
     )
 
 

@@ -58,4 +58,5 @@ def judge_needs(execution: Execution, plan: Plan, ledger: ForeseenLedger) -> Nee
     if ledger.foresees_all and once.max_prompt_tokens is not None and once.max_output_tokens is not None:
         reminders = _REMINDER_TOKENS * (ATTEMPTS - 1) * once.requests.missing
         prompt, output = ATTEMPTS * once.max_prompt_tokens + reminders, ATTEMPTS * once.max_output_tokens
-    return once.model_copy(update={"max_prompt_tokens": prompt, "max_output_tokens": output})
+    most = {"max_prompt_tokens": prompt, "max_output_tokens": output}
+    return once.model_copy(update=most | {"spare_thinking_tokens": ATTEMPTS * once.spare_thinking_tokens})

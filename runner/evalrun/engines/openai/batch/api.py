@@ -3,7 +3,8 @@
 import asyncio
 import json
 import random
-from collections.abc import Awaitable, Callable, Iterable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from itertools import count
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
@@ -20,7 +21,7 @@ Shape = TypeVar("Shape", bound=BaseModel)
 MOST_LINES, MOST_BYTES = 50_000, 190_000_000
 CREATE_SECONDS = 30
 FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS = 1.0, 30
-_CLOCK_ERROR_SECONDS = 3600
+_CLOCK_ERROR_SECONDS, _WINDOW_SECONDS = 3600, 24 * 3600
 
 
 class _Counts(BaseModel):
@@ -96,16 +97,29 @@ class BatchApi:
         return _shaped(Batch, await self._get(f"/batches/{quote(batch_id, safe='')}"))
 
     async def find(self, file_id: str, since: float) -> Batch | None:
-        """The batch that was made from a file. The list has the newest first."""
+        """The batch that was made from a file."""
+        async for batch in self._listed(since):
+            if batch.input_file_id == file_id:
+                return batch
+        return None
+
+    async def running(self) -> set[str]:
+        """The ids of the account's batches that have not ended."""
+        return {
+            batch.id async for batch in self._listed(time.time() - _WINDOW_SECONDS) if not batch.has_ended
+        }
+
+    async def _listed(self, since: float) -> AsyncIterator[Batch]:
+        """The newest first."""
         query = {"limit": "100"}
         while True:
             page = _shaped(_Page, await self._get("/batches", params=query))
-            if found := [each for each in page.data if each.input_file_id == file_id]:
-                return found[0]
+            for batch in page.data:
+                yield batch
             if not (page.has_more and page.data):
-                return None
+                return
             if (page.data[-1].created_at or since) < since - _CLOCK_ERROR_SECONDS:
-                return None
+                return
             query["after"] = page.data[-1].id
 
     async def download(self, file_id: str, file: IO[bytes]) -> None:

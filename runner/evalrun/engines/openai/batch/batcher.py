@@ -15,8 +15,10 @@ from evalrun.engines.openai.batch import api
 from evalrun.engines.openai.batch.api import Batch, BatchApi
 from evalrun.engines.openai.batch.buyer import Buyer, Line
 from evalrun.engines.openai.batch.orders import Order
+from evalrun.engines.openai.batch.queue import QUEUE_IS_FULL
 from evalrun.engines.openai.batch.results import Results
-from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
+from evalrun.engines.openai.errors import KEY_ADVICE, TRANSIENT, CallError, ErrorKind
+from evalrun.engines.openai.request_bodies import Call
 from evalrun.engines.openai.transport import Transport
 
 QUIET_SECONDS, FIRST_PAUSE_SECONDS = 1.0, 0.5
@@ -41,8 +43,9 @@ class Batcher:
         self._lost = 0
         self._worker: asyncio.Task[None] | None = None
 
-    async def post(self, route: str, body: dict[str, Any]) -> Any:
-        call = digest([route, body])
+    async def post(self, asked: Call) -> Any:
+        route, body = asked.route, asked.body
+        call = digest([route, body] if asked.draw is None else [route, body, asked.draw])
         if call not in self._waiting:
             line = Line(route, api.line(call, route, body), token_bounds.most(body, self._buyer.is_capped))
             self._waiting[call] = line, asyncio.get_running_loop().create_future()
@@ -84,6 +87,8 @@ class Batcher:
                 self._hand_over(number, orders[number])
         # Those that were handed an error just now come back later, and are bought together.
         if self._own is None and orders[None]:
+            if not await self._buyer.queue.has_room():
+                return "room in the account's queue of batches"
             await self._before_buying()
             if order := await self._buyer.buy({call: self._waiting[call][0] for call in orders[None]}):
                 self._own = order.number
@@ -124,16 +129,17 @@ class Batcher:
         self._results[order.number] = results
         self._own = None if self._own == order.number else self._own
         if order.number in self._awaited:
-            self._check_ending(order, batch, results)
+            await self._check_ending(order, batch, results)
         return None
 
-    def _check_ending(self, order: Order, batch: Batch, results: Results) -> None:
+    async def _check_ending(self, order: Order, batch: Batch, results: Results) -> None:
         was_withdrawn = order.batch_id == ""
         is_lost = not any(map(results.reply, order.calls))
         self._lost = self._lost + (not was_withdrawn) if is_lost else 0
-        if "token_limit_exceeded" in batch.problems and len(order.calls) > 1:
-            self._buyer.most_lines, self._lost = len(order.calls) // 2, 0
-            warn(f"Batch {batch.id} is too large for the account's queue; trying half of it.")
+        if batch.status == "completed":
+            self._buyer.queue.took(len(order.calls))
+        if QUEUE_IS_FULL in batch.problems and await self._buyer.queue.refused(len(order.calls)):
+            self._lost = 0
         elif batch.status == "cancelled":
             self._hand_over(order.number, [call for call in self._waiting if call in results.answered])
             message = f"Batch {batch.id} was cancelled. Its replies are stored; run again to buy the rest."
@@ -169,7 +175,7 @@ class Batcher:
         if error.kind is ErrorKind.NO_QUOTA:
             return RunFailed(f"The account's quota at {where} is used up {said}.", "QuotaExhausted")
         if error.kind is ErrorKind.DENIED:
-            advice = "Set endpoint.apiKeySecretRef, or locally OPENAI_API_KEY, to a key that may use batches."
+            advice = KEY_ADVICE.format("batches")
             return InvalidInput(f"{where} refused access {said}. {advice}", "EndpointUnauthorized")
         advice = "Check that it has the batch API and that the key is of the project that bought the batch"
         return InvalidInput(

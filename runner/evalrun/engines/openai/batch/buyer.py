@@ -13,6 +13,7 @@ from evalrun.engines.base import BatchRecords
 from evalrun.engines.openai.batch import api
 from evalrun.engines.openai.batch.api import Batch, BatchApi
 from evalrun.engines.openai.batch.orders import Order, OrderBook
+from evalrun.engines.openai.batch.queue import QUEUE_IS_FULL, Queue
 from evalrun.engines.openai.batch.results import Results
 from evalrun.engines.openai.errors import CallError, ErrorKind
 from evalrun.engines.openai.token_bounds import Tokens
@@ -32,7 +33,7 @@ class Line(NamedTuple):
 class Buyer:
     def __init__(self, calls: BatchApi, records: BatchRecords, account: Account | None) -> None:
         self.book = OrderBook(records.orders)
-        self.most_lines = api.MOST_LINES
+        self.queue = Queue(calls)
         self.is_capped = account is not None and account.lowest_cap is not None
         self._api, self._execution_id, self._account = calls, records.execution_id, account
 
@@ -90,7 +91,7 @@ class Buyer:
         for call, line in lines.items():
             if line.route == first.route:
                 size, cost = size + len(line.content), cost + self._most(line)
-                is_full = chosen and (len(chosen) == self.most_lines or size > api.MOST_BYTES)
+                is_full = chosen and (len(chosen) == self.queue.most_lines or size > api.MOST_BYTES)
                 if is_full or (funds and not fits(cost, funds.free)):
                     break
                 chosen.append(call)
@@ -110,6 +111,9 @@ class Buyer:
         except CallError as error:
             if error.kind is ErrorKind.UNREACHABLE or (300 <= error.status < 500 and error.status != 408):
                 await self._withdraw(order)
+                # Azure says so at once, and OpenAI in the batch.
+                if QUEUE_IS_FULL in error.message and await self.queue.refused(len(order.calls)):
+                    return
                 raise
             log.info("It is unclear whether a batch was bought (%s). Looking for it.", error.message)
         else:

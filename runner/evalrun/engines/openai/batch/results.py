@@ -7,7 +7,7 @@ import weakref
 from typing import Any
 
 from evalrun.core.errors import Unavailable
-from evalrun.engines.openai import token_bounds
+from evalrun.engines.openai import errors, token_bounds
 from evalrun.engines.openai.batch.api import Batch, BatchApi
 from evalrun.engines.openai.token_bounds import Tokens
 
@@ -19,6 +19,7 @@ class Results:
         self.tokens, self.uncounted = Tokens(), 0
         """What the replies say that they cost, and how many do not say."""
         self.answered: set[str] = set()
+        self._completed: set[str] = set()
         self._spans: dict[str, tuple[int, int]] = {}
 
     async def load(self, api: BatchApi, batch: Batch) -> None:
@@ -33,8 +34,8 @@ class Results:
                 self._add(batch, line, start)
             start += len(line)
         # A reply that is taken for missing would be bought again.
-        if batch.request_counts and len(self.answered) < batch.request_counts.completed:
-            raise _not_whole(batch, f"has {len(self.answered)} of {batch.request_counts.completed} replies")
+        if batch.request_counts and len(self._completed) < batch.request_counts.completed:
+            raise _not_whole(batch, f"has {len(self._completed)} of {batch.request_counts.completed} replies")
 
     def reply(self, call: str) -> tuple[int, Any] | None:
         """The status and the body. None for a call that was never made, as when the batch expired."""
@@ -50,11 +51,20 @@ class Results:
             raise _not_whole(batch, "has a line that cannot be read") from error
         if reply and call not in self.answered:
             self._spans[call] = len(line), start
-            if reply[0] == 200 and isinstance(reply[1], dict) and not reply[1].get("error"):
+            status, body = reply
+            if status == 200:
+                self._completed.add(call)
+            if isinstance(body, dict) and _was_generated(status, body):
                 self.answered.add(call)
-                charged = token_bounds.charged(reply[1])
+                charged = token_bounds.charged(body)
                 self.tokens = self.tokens.plus(charged or Tokens())
                 self.uncounted += charged is None
+
+
+def _was_generated(status: int, body: dict[str, Any]) -> bool:
+    if status == 200:
+        return not body.get("error")
+    return errors.classify(status, errors.describe(body)) is errors.ErrorKind.OUT_OF_TOKENS
 
 
 def _reply(fields: dict[str, Any]) -> tuple[int, Any] | None:
