@@ -35,14 +35,14 @@ class Generation(Section):
     """Most new tokens in a reply, thinking included unless that has a budget of its own in thinkingTokens.
     A reply that reaches it counts as truncated."""
     thinking_tokens: int | None = Field(default=None, ge=0, le=1_000_000)
-    """Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model under a catalog
-    benchmark's own maxTokens, else 0, with which thinking counts against maxTokens."""
+    """Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model while maxTokens is
+    the default or the benchmark's own, else 0, with which thinking counts against maxTokens."""
     temperature: float = Field(default=0, ge=0, le=5)
     """Sampling temperature; 0 is greedy."""
     top_p: float = Field(default=1, gt=0, le=1)
     """Nucleus sampling: the share of probability to draw from."""
     top_k: int | None = Field(default=None, ge=0, le=1_000_000)
-    """Draw from this many of the likeliest tokens; 0 is all. Default: all, or an endpoint's own setting."""
+    """Draw from this many of the likeliest tokens; 0 is all. Default: all."""
     min_p: float | None = Field(default=None, ge=0, le=1)
     """Draw only tokens that have this share of the likeliest one's probability."""
     repetition_penalty: float | None = Field(default=None, gt=0, le=10)
@@ -52,7 +52,8 @@ class Generation(Section):
     frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
     """Taken from a token's logit for each time that the reply has used it."""
     stop: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field(default=[], max_length=32)
-    """Texts that end a reply. They do not apply inside a model's thinking."""
+    """Texts that end a reply. They do not apply inside a model's thinking. Default: where the prompt's
+    template starts again."""
     samples: int = Field(default=1, ge=1, le=1024)
     """Replies for each row."""
     seed: int = Field(default=0, ge=0, le=2**31 - 1)
@@ -120,7 +121,7 @@ class Model(Section):
     endpoint: Endpoint | None = None
     """The server that runs the model."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Precision. auto is float32 on a CPU and the checkpoint's own on a GPU."""
+    """Precision. auto is float32 on a CPU. On a GPU it is the checkpoint's 16-bit type, else bfloat16."""
     tokenizer: Uri | None = None
     """Hub id, s3:// prefix or folder of a tokenizer, where it is not the model's own."""
     base_config: Uri | None = None
@@ -129,7 +130,8 @@ class Model(Section):
     adapter: Uri | None = None
     """Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base."""
     chat_template: bool | None = None
-    """Whether prompts are chat turns. Default: true when the model has a template."""
+    """Whether prompts are chat turns. Default: true when the model has a template, unless it is recognised
+    as a base model."""
     chat_template_args: Passthrough = Field(default={})
     """Variables for the chat template, such as enable_thinking."""
     chat_template_uri: Uri | None = None
@@ -147,8 +149,8 @@ class Model(Section):
     token_secret_ref: SecretKeyRef | None = None
     """Hub token for a gated or private model. Locally HF_TOKEN stands in."""
     reuse: Literal["always", "execution"] | None = None
-    """Whether responses outlive the execution. Default: always, but execution for an evaluated
-    model behind an endpoint with no revision."""
+    """Whether responses outlive the execution. Default: always, but execution for a model or judge
+    behind an endpoint with no revision."""
 
     rules = (
         Rule(

@@ -133,7 +133,8 @@ class EvalRunSpec(Section):
             ),
         ),
         Rule(
-            "the baselines model and previousCheckpoint work only in an EvalFleet; use run or uri",
+            "the baselines model, previousCheckpoint and bestCheckpoint work only in an EvalFleet; "
+            "use run or uri",
             "!has(self.gates) || self.gates.all(g, !has(g.baseline) || has(g.baseline.uri)"
             " || has(g.baseline.run))",
             lambda s: all(g.baseline.uri or g.baseline.run for g in s.gates if g.baseline),

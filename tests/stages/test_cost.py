@@ -10,6 +10,7 @@ import pytest
 from tests.support import models, needs
 from tests.support.batches import BatchEndpoint
 from tests.support.endpoint import ScriptedEndpoint, chat
+from tests.support.reasoning_model import reasoning_model
 from tests.support.runs import COMMAND, command, served
 
 ROWS = [{"question": f"Say {number}", "target": str(number)} for number in range(10)]
@@ -32,7 +33,7 @@ def answer(request):
 def test_the_estimate_asks_nothing_and_the_summary_has_the_models_cost_and_the_judges(bench):
     def manifest(rows):
         evaluator = bench.evaluator("key2_qa", rows, metrics=["semantic_judge"], generation={"maxTokens": 20})
-        judge = served(server, {"prices": {"prompt": 3, "output": 30}}, name="judge")
+        judge = served(server, {"prices": {"prompt": 3, "output": 30}}, name="judge", revision="1")
         return bench.manifest(evaluator, model=served(server, {"prices": PRICES}, revision="1"), judge=judge)
 
     with ScriptedEndpoint(answer) as server:
@@ -145,6 +146,44 @@ def test_a_fleet_is_the_sum_of_its_runs(bench):
     found = estimate(path)
     assert (found["requests"]["total"], found["maxCost"]) == (20, 4)
     assert [run["maxCost"] for run in found["runs"].values()] == [1, 3]
+
+
+def test_a_fleets_cap_covers_all_its_runs_until_they_have_all_finished(bench):
+    def fleet(cap):
+        template = {
+            "evaluators": [bench.evaluator("key2_qa", ROWS[:2], generation={"maxTokens": 5})],
+            "output": {"uri": "o"},
+        }
+        paid = {"prices": {"prompt": 0, "output": 2e5}}  # 1 for a reply
+        models = [served(server, paid, name=name) for name in "ab"]
+        document = {"apiVersion": "evalrun.dev/v1alpha1", "kind": "EvalFleet", "metadata": {"name": "fleet"}}
+        spec = {"template": template, "models": models, "maxCost": cap}
+        (path := bench.folder / "fleet.yaml").write_text(json.dumps(document | {"spec": spec}))
+        return path
+
+    with ScriptedEndpoint(answer) as server:
+        assert [estimate(fleet(3))[name] for name in ("maxCost", "costCap")] == [4, 3]
+        stopped = command("run", "-f", fleet(3))
+        assert (stopped.code, "runs share (3) is reached" in stopped.err, len(server.requests)) == (
+            1,
+            True,
+            3,
+        )
+        # The first run had finished, so it is asked anew.
+        assert (command("run", "-f", fleet(6)).code, len(server.requests)) == (0, 6)
+        assert (command("run", "-f", fleet(4)).code, len(server.requests)) == (0, 10)
+
+
+def test_a_reasoning_model_gets_a_budget_for_thinking_that_the_estimate_foresees(bench):
+    evaluator = bench.evaluator("key2_qa", ROWS[:3], metrics=["exact_match"])
+    with ScriptedEndpoint(
+        reasoning_model(lambda r: r.text.split("Say ")[1][0], 30_000, has_chat=False)
+    ) as server:
+        found = estimate(path := bench.manifest(evaluator, model=served(server, {"prices": PRICES})))
+        summary = command("run", "-f", path, "--json").summary
+    [result] = summary["evaluators"].values()
+    assert (result["metrics"]["exact_match"]["value"], found["spareThinkingTokens"]) == (1, 3 * 32768)
+    assert found["maxCost"] < summary["cost"]["total"] < found["maxCostIfThinking"]
 
 
 def test_a_models_own_tokenizer_counts_its_prompts(bench):

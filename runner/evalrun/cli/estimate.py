@@ -39,7 +39,7 @@ def _of_fleet(fleet: EvalFleet) -> FleetEstimate:
     unknown = ["The arena's verdicts are not counted: they depend on all models' replies."] * bool(
         arena.labels(template)
     )
-    caps = [run.spec.shared_cap.max_cost for run in members[:1] if run.spec.shared_cap]
+    caps = [fleet.spec.max_cost] if fleet.spec.max_cost else []
     if template.max_cost and not fleet.spec.checkpoints:
         caps.append(template.max_cost * (len(runs) + len(unknown)))
     found = FleetEstimate.of(runs, unknown, "judge" in spending.endpoints(template), min(caps, default=None))

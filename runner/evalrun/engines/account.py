@@ -58,7 +58,7 @@ class Account:
 
     @property
     def lowest_cap(self) -> float | None:
-        return min(filter(None, (self.cap, self.shared and self.shared.cap)), default=None)
+        return min(filter(None, (self.cap, self.shared.cap if self.shared else None)), default=None)
 
     def entries(self) -> dict[str, Entry]:
         found = {name: self._closed.get(name) or self._read(name) for name in self.records.names()}

@@ -106,7 +106,8 @@ def _priced(execution: Execution, found: dict[Role, Needs], has_images: bool) ->
     if has_images:
         notes.append("promptTokens leaves out the images. The most that each can take is in maxPromptTokens.")
     whole = _sum(found.values())
-    cap = min(filter(None, (spec.max_cost, spec.shared_cap and spec.shared_cap.max_cost)), default=None)
+    shared = spec.shared_cap.max_cost if spec.shared_cap else None
+    cap = min(filter(None, (spec.max_cost, shared)), default=None)
     return RunEstimate(
         **dict(found["model"])
         | {name: cap if (most := getattr(whole, name)) is None else most for name in _COSTS},
