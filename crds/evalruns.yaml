@@ -100,7 +100,7 @@ spec:
                         minimum: 1
                         type: integer
                       apiKeySecretRef:
-                        description: The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first.
+                        description: "The API key. Locally EVALRUN_SECRET_NAME__KEY stands in, or OPENAI_API_KEY if it is meant for\nthis server."
                         properties:
                           name:
                             description: Name of the Secret.
@@ -128,6 +128,19 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: integer
+                      waitSeconds:
+                        maximum: 86400
+                        minimum: 0
+                        type: integer
+                        description: "How long to wait for a server that is down. Default: 1800 while it says that it is loading, else 20\nfor each of maxRetries."
+                      api:
+                        default: auto
+                        description: "The route for chat turns: /chat/completions or /responses. auto takes the second where the server\nrefuses the first for this model."
+                        enum:
+                        - auto
+                        - chat
+                        - responses
+                        type: string
                       headers:
                         additionalProperties:
                           maxLength: 4096
@@ -197,7 +210,7 @@ spec:
                       rule: '!has(self.tokenBudget) || !has(self.batch) || !self.batch'
                   dtype:
                     default: auto
-                    description: Precision. auto is float32 on a CPU and the checkpoint's own on a GPU.
+                    description: Precision. auto is float32 on a CPU. On a GPU it is the checkpoint's 16-bit type, else bfloat16.
                     enum:
                     - auto
                     - float32
@@ -230,7 +243,7 @@ spec:
                       message: evalrun cannot use this URI's scheme here; write s3://, gs://, az://, hf://, https://, http:// or a path
                   chatTemplate:
                     type: boolean
-                    description: 'Whether prompts are chat turns. Default: true when the model has a template.'
+                    description: "Whether prompts are chat turns. Default: true when the model has a template, unless it is recognised\nas a base model."
                   chatTemplateArgs:
                     description: Variables for the chat template, such as enable_thinking.
                     type: object
@@ -297,7 +310,7 @@ spec:
                     - always
                     - execution
                     type: string
-                    description: "Whether responses outlive the execution. Default: always, but execution for an evaluated\nmodel behind an endpoint with no revision."
+                    description: "Whether responses outlive the execution. Default: always, but execution for a model or judge\nbehind an endpoint with no revision."
                 required:
                 - name
                 type: object
@@ -362,7 +375,7 @@ spec:
                         minimum: 1
                         type: integer
                       apiKeySecretRef:
-                        description: The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first.
+                        description: "The API key. Locally EVALRUN_SECRET_NAME__KEY stands in, or OPENAI_API_KEY if it is meant for\nthis server."
                         properties:
                           name:
                             description: Name of the Secret.
@@ -390,6 +403,19 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: integer
+                      waitSeconds:
+                        maximum: 86400
+                        minimum: 0
+                        type: integer
+                        description: "How long to wait for a server that is down. Default: 1800 while it says that it is loading, else 20\nfor each of maxRetries."
+                      api:
+                        default: auto
+                        description: "The route for chat turns: /chat/completions or /responses. auto takes the second where the server\nrefuses the first for this model."
+                        enum:
+                        - auto
+                        - chat
+                        - responses
+                        type: string
                       headers:
                         additionalProperties:
                           maxLength: 4096
@@ -459,7 +485,7 @@ spec:
                       rule: '!has(self.tokenBudget) || !has(self.batch) || !self.batch'
                   dtype:
                     default: auto
-                    description: Precision. auto is float32 on a CPU and the checkpoint's own on a GPU.
+                    description: Precision. auto is float32 on a CPU. On a GPU it is the checkpoint's 16-bit type, else bfloat16.
                     enum:
                     - auto
                     - float32
@@ -483,7 +509,7 @@ spec:
                     description: 'Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base.'
                   chatTemplate:
                     type: boolean
-                    description: 'Whether prompts are chat turns. Default: true when the model has a template.'
+                    description: "Whether prompts are chat turns. Default: true when the model has a template, unless it is recognised\nas a base model."
                   chatTemplateArgs:
                     description: Variables for the chat template, such as enable_thinking.
                     type: object
@@ -537,7 +563,7 @@ spec:
                     - always
                     - execution
                     type: string
-                    description: "Whether responses outlive the execution. Default: always, but execution for an evaluated\nmodel behind an endpoint with no revision."
+                    description: "Whether responses outlive the execution. Default: always, but execution for a model or judge\nbehind an endpoint with no revision."
                   generation:
                     description: 'How the judge generates. Default: greedy, with up to 512 tokens.'
                     properties:
@@ -551,7 +577,7 @@ spec:
                         maximum: 1000000
                         minimum: 0
                         type: integer
-                        description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model under a catalog\nbenchmark's own maxTokens, else 0, with which thinking counts against maxTokens."
+                        description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model while maxTokens is\nthe default or the benchmark's own, else 0, with which thinking counts against maxTokens."
                       temperature:
                         default: 0
                         description: Sampling temperature; 0 is greedy.
@@ -569,7 +595,7 @@ spec:
                         maximum: 1000000
                         minimum: 0
                         type: integer
-                        description: "Draw from this many of the likeliest tokens; 0 is all. Default: all, or an endpoint's own setting."
+                        description: 'Draw from this many of the likeliest tokens; 0 is all. Default: all.'
                       minP:
                         maximum: 1
                         minimum: 0
@@ -592,7 +618,7 @@ spec:
                         type: number
                         description: Taken from a token's logit for each time that the reply has used it.
                       stop:
-                        description: Texts that end a reply. They do not apply inside a model's thinking.
+                        description: "Texts that end a reply. They do not apply inside a model's thinking. Default: where the prompt's\ntemplate starts again."
                         items:
                           maxLength: 256
                           minLength: 1
@@ -995,7 +1021,7 @@ spec:
                           maximum: 1000000
                           minimum: 0
                           type: integer
-                          description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model under a catalog\nbenchmark's own maxTokens, else 0, with which thinking counts against maxTokens."
+                          description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model while maxTokens is\nthe default or the benchmark's own, else 0, with which thinking counts against maxTokens."
                         temperature:
                           description: Sampling temperature; 0 is greedy.
                           maximum: 5
@@ -1011,7 +1037,7 @@ spec:
                           maximum: 1000000
                           minimum: 0
                           type: integer
-                          description: "Draw from this many of the likeliest tokens; 0 is all. Default: all, or an endpoint's own setting."
+                          description: 'Draw from this many of the likeliest tokens; 0 is all. Default: all.'
                         minP:
                           maximum: 1
                           minimum: 0
@@ -1034,7 +1060,7 @@ spec:
                           type: number
                           description: Taken from a token's logit for each time that the reply has used it.
                         stop:
-                          description: Texts that end a reply. They do not apply inside a model's thinking.
+                          description: "Texts that end a reply. They do not apply inside a model's thinking. Default: where the prompt's\ntemplate starts again."
                           items:
                             maxLength: 256
                             minLength: 1
@@ -2027,7 +2053,7 @@ spec:
               rule: "!has(self.gates) || self.gates.all(g, self.evaluators.exists(e, has(e.suite) || has(e.overall) || (e.label == '' ? e.benchmark == '' || g.evaluator == e.benchmark : g.evaluator == e.label)))"
             - message: nodes works only with engine vllm
               rule: self.nodes == 1 || !has(self.model) || (!has(self.model.endpoint) && self.model.?engine.orValue('vllm') == 'vllm')
-            - message: the baselines model and previousCheckpoint work only in an EvalFleet; use run or uri
+            - message: the baselines model, previousCheckpoint and bestCheckpoint work only in an EvalFleet; use run or uri
               rule: '!has(self.gates) || self.gates.all(g, !has(g.baseline) || has(g.baseline.uri) || has(g.baseline.run))'
             - rule: "self.?model.?engineArgs.?tensor_parallel_size.orValue(1) * self.?model.?engineArgs.?pipeline_parallel_size.orValue(1) * self.?model.?engineArgs.?data_parallel_size.orValue(1) == 1 || [(self.?stages.?infer.?resources.hasValue() ? self.?stages.?infer.?resources.?limits : self.?resources.?limits).orValue({})].all(l, ['nvidia.com/gpu', 'amd.com/gpu'].all(gpu, !(gpu in l) || int(l[gpu]) * self.nodes >= self.?model.?engineArgs.?tensor_parallel_size.orValue(1) * self.?model.?engineArgs.?pipeline_parallel_size.orValue(1) * self.?model.?engineArgs.?data_parallel_size.orValue(1)))"
               message: the parallel sizes in model.engineArgs need more GPUs than a shard has; raise its GPUs or nodes

@@ -102,7 +102,7 @@ spec:
                             minimum: 1
                             type: integer
                           apiKeySecretRef:
-                            description: The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first.
+                            description: "The API key. Locally EVALRUN_SECRET_NAME__KEY stands in, or OPENAI_API_KEY if it is meant for\nthis server."
                             properties:
                               name:
                                 description: Name of the Secret.
@@ -130,6 +130,19 @@ spec:
                             maximum: 100
                             minimum: 0
                             type: integer
+                          waitSeconds:
+                            maximum: 86400
+                            minimum: 0
+                            type: integer
+                            description: "How long to wait for a server that is down. Default: 1800 while it says that it is loading, else 20\nfor each of maxRetries."
+                          api:
+                            default: auto
+                            description: "The route for chat turns: /chat/completions or /responses. auto takes the second where the server\nrefuses the first for this model."
+                            enum:
+                            - auto
+                            - chat
+                            - responses
+                            type: string
                           headers:
                             additionalProperties:
                               maxLength: 4096
@@ -199,7 +212,7 @@ spec:
                           rule: '!has(self.tokenBudget) || !has(self.batch) || !self.batch'
                       dtype:
                         default: auto
-                        description: Precision. auto is float32 on a CPU and the checkpoint's own on a GPU.
+                        description: Precision. auto is float32 on a CPU. On a GPU it is the checkpoint's 16-bit type, else bfloat16.
                         enum:
                         - auto
                         - float32
@@ -232,7 +245,7 @@ spec:
                           message: evalrun cannot use this URI's scheme here; write s3://, gs://, az://, hf://, https://, http:// or a path
                       chatTemplate:
                         type: boolean
-                        description: 'Whether prompts are chat turns. Default: true when the model has a template.'
+                        description: "Whether prompts are chat turns. Default: true when the model has a template, unless it is recognised\nas a base model."
                       chatTemplateArgs:
                         description: Variables for the chat template, such as enable_thinking.
                         type: object
@@ -299,7 +312,7 @@ spec:
                         - always
                         - execution
                         type: string
-                        description: "Whether responses outlive the execution. Default: always, but execution for an evaluated\nmodel behind an endpoint with no revision."
+                        description: "Whether responses outlive the execution. Default: always, but execution for a model or judge\nbehind an endpoint with no revision."
                     type: object
                     x-kubernetes-validations:
                     - message: engine openai needs endpoint, and endpoint works only with engine openai
@@ -362,7 +375,7 @@ spec:
                             minimum: 1
                             type: integer
                           apiKeySecretRef:
-                            description: The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first.
+                            description: "The API key. Locally EVALRUN_SECRET_NAME__KEY stands in, or OPENAI_API_KEY if it is meant for\nthis server."
                             properties:
                               name:
                                 description: Name of the Secret.
@@ -390,6 +403,19 @@ spec:
                             maximum: 100
                             minimum: 0
                             type: integer
+                          waitSeconds:
+                            maximum: 86400
+                            minimum: 0
+                            type: integer
+                            description: "How long to wait for a server that is down. Default: 1800 while it says that it is loading, else 20\nfor each of maxRetries."
+                          api:
+                            default: auto
+                            description: "The route for chat turns: /chat/completions or /responses. auto takes the second where the server\nrefuses the first for this model."
+                            enum:
+                            - auto
+                            - chat
+                            - responses
+                            type: string
                           headers:
                             additionalProperties:
                               maxLength: 4096
@@ -459,7 +485,7 @@ spec:
                           rule: '!has(self.tokenBudget) || !has(self.batch) || !self.batch'
                       dtype:
                         default: auto
-                        description: Precision. auto is float32 on a CPU and the checkpoint's own on a GPU.
+                        description: Precision. auto is float32 on a CPU. On a GPU it is the checkpoint's 16-bit type, else bfloat16.
                         enum:
                         - auto
                         - float32
@@ -483,7 +509,7 @@ spec:
                         description: 'Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base.'
                       chatTemplate:
                         type: boolean
-                        description: 'Whether prompts are chat turns. Default: true when the model has a template.'
+                        description: "Whether prompts are chat turns. Default: true when the model has a template, unless it is recognised\nas a base model."
                       chatTemplateArgs:
                         description: Variables for the chat template, such as enable_thinking.
                         type: object
@@ -537,7 +563,7 @@ spec:
                         - always
                         - execution
                         type: string
-                        description: "Whether responses outlive the execution. Default: always, but execution for an evaluated\nmodel behind an endpoint with no revision."
+                        description: "Whether responses outlive the execution. Default: always, but execution for a model or judge\nbehind an endpoint with no revision."
                       generation:
                         description: 'How the judge generates. Default: greedy, with up to 512 tokens.'
                         properties:
@@ -551,7 +577,7 @@ spec:
                             maximum: 1000000
                             minimum: 0
                             type: integer
-                            description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model under a catalog\nbenchmark's own maxTokens, else 0, with which thinking counts against maxTokens."
+                            description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model while maxTokens is\nthe default or the benchmark's own, else 0, with which thinking counts against maxTokens."
                           temperature:
                             default: 0
                             description: Sampling temperature; 0 is greedy.
@@ -569,7 +595,7 @@ spec:
                             maximum: 1000000
                             minimum: 0
                             type: integer
-                            description: "Draw from this many of the likeliest tokens; 0 is all. Default: all, or an endpoint's own setting."
+                            description: 'Draw from this many of the likeliest tokens; 0 is all. Default: all.'
                           minP:
                             maximum: 1
                             minimum: 0
@@ -592,7 +618,7 @@ spec:
                             type: number
                             description: Taken from a token's logit for each time that the reply has used it.
                           stop:
-                            description: Texts that end a reply. They do not apply inside a model's thinking.
+                            description: "Texts that end a reply. They do not apply inside a model's thinking. Default: where the prompt's\ntemplate starts again."
                             items:
                               maxLength: 256
                               minLength: 1
@@ -995,7 +1021,7 @@ spec:
                               maximum: 1000000
                               minimum: 0
                               type: integer
-                              description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model under a catalog\nbenchmark's own maxTokens, else 0, with which thinking counts against maxTokens."
+                              description: "Most tokens of thinking, apart from maxTokens. Default: 32768 for a thinking model while maxTokens is\nthe default or the benchmark's own, else 0, with which thinking counts against maxTokens."
                             temperature:
                               description: Sampling temperature; 0 is greedy.
                               maximum: 5
@@ -1011,7 +1037,7 @@ spec:
                               maximum: 1000000
                               minimum: 0
                               type: integer
-                              description: "Draw from this many of the likeliest tokens; 0 is all. Default: all, or an endpoint's own setting."
+                              description: 'Draw from this many of the likeliest tokens; 0 is all. Default: all.'
                             minP:
                               maximum: 1
                               minimum: 0
@@ -1034,7 +1060,7 @@ spec:
                               type: number
                               description: Taken from a token's logit for each time that the reply has used it.
                             stop:
-                              description: Texts that end a reply. They do not apply inside a model's thinking.
+                              description: "Texts that end a reply. They do not apply inside a model's thinking. Default: where the prompt's\ntemplate starts again."
                               items:
                                 maxLength: 256
                                 minLength: 1
@@ -2071,7 +2097,7 @@ spec:
                           minimum: 1
                           type: integer
                         apiKeySecretRef:
-                          description: The API key. Locally OPENAI_API_KEY stands in; for a judge, EVALRUN_JUDGE_API_KEY comes first.
+                          description: "The API key. Locally EVALRUN_SECRET_NAME__KEY stands in, or OPENAI_API_KEY if it is meant for\nthis server."
                           properties:
                             name:
                               description: Name of the Secret.
@@ -2099,6 +2125,19 @@ spec:
                           maximum: 100
                           minimum: 0
                           type: integer
+                        waitSeconds:
+                          maximum: 86400
+                          minimum: 0
+                          type: integer
+                          description: "How long to wait for a server that is down. Default: 1800 while it says that it is loading, else 20\nfor each of maxRetries."
+                        api:
+                          default: auto
+                          description: "The route for chat turns: /chat/completions or /responses. auto takes the second where the server\nrefuses the first for this model."
+                          enum:
+                          - auto
+                          - chat
+                          - responses
+                          type: string
                         headers:
                           additionalProperties:
                             maxLength: 4096
@@ -2167,7 +2206,7 @@ spec:
                       - message: tokenBudget does not work with batch; use spec.maxCost
                         rule: '!has(self.tokenBudget) || !has(self.batch) || !self.batch'
                     dtype:
-                      description: Precision. auto is float32 on a CPU and the checkpoint's own on a GPU.
+                      description: Precision. auto is float32 on a CPU. On a GPU it is the checkpoint's 16-bit type, else bfloat16.
                       enum:
                       - auto
                       - float32
@@ -2191,7 +2230,7 @@ spec:
                       description: 'Hub id, s3:// prefix or folder of a LoRA adapter. name may be one too: it then names its own base.'
                     chatTemplate:
                       type: boolean
-                      description: 'Whether prompts are chat turns. Default: true when the model has a template.'
+                      description: "Whether prompts are chat turns. Default: true when the model has a template, unless it is recognised\nas a base model."
                     chatTemplateArgs:
                       description: Variables for the chat template, such as enable_thinking.
                       type: object
@@ -2244,7 +2283,7 @@ spec:
                       - always
                       - execution
                       type: string
-                      description: "Whether responses outlive the execution. Default: always, but execution for an evaluated\nmodel behind an endpoint with no revision."
+                      description: "Whether responses outlive the execution. Default: always, but execution for a model or judge\nbehind an endpoint with no revision."
                   required:
                   - name
                   type: object
