@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -62,7 +62,7 @@ def _evaluating(model: Any) -> Iterator[None]:
             module._compiled_call_impl = None  # or each new shape would be compiled
             if original := model_code.without_mixed_precision(module):
                 module.forward = original
-        with torch.autocast(model.device.type, enabled=False):
+        with torch.autocast(model.device.type, enabled=False), _whole_float32():
             yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(uses_cudnn)
@@ -70,6 +70,24 @@ def _evaluating(model: Any) -> Iterator[None]:
             for name in table.keys() - before.keys():
                 del table[name]
             table.update(before)
+
+
+@contextmanager
+def _whole_float32() -> Iterator[None]:
+    """A training may round float32 products, as TF32 does. torch has two switches for that."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    precisions, level = [each.fp32_precision for each in backends], "highest"
+    with suppress(RuntimeError):  # only the newer switch was used
+        level = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(level)
+        for backend, precision in zip(backends, precisions, strict=True):
+            backend.fp32_precision = "none"  # it then follows torch's general setting, if it did before
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
 
 
 def _configs(config: Any) -> Iterator[Any]:

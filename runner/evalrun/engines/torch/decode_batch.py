@@ -146,5 +146,4 @@ def _summarise(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> t
 
 
 def _products(queries: Tensor, keys: Tensor) -> Tensor:
-    """Unscaled, so that 16-bit numbers stay exact also where a training has turned TF32 on."""
     return queries.float() @ keys.float().mT

@@ -1,12 +1,12 @@
 """Writes a checkpoint's weights over those of a loaded model, three times as fast as loading it."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
 
+from evalrun.engines import weight_files
 from evalrun.engines.base import EngineConfig
 from evalrun.engines.torch.matmul import PackedLinear
 
@@ -24,9 +24,7 @@ def overwrite(model: Any, config: EngineConfig) -> bool:
     inside = tuple(f"{name}." for name in packed)
     plain = {name: tensor for name, tensor in model.state_dict().items() if not name.startswith(inside)}
     with ExitStack() as stack:
-        files = [
-            stack.enter_context(safe_open(f, "pt")) for f in Path(config.weights).glob("model*.safetensors")
-        ]
+        files = [stack.enter_context(safe_open(f, "pt")) for f in weight_files.in_folder(config.weights)]
         homes = {name: (file, name) for file in files for name in file.keys()}  # noqa: SIM118
         if model.config.tie_word_embeddings and _EMBEDDING in homes:
             homes.setdefault(_HEAD, homes[_EMBEDDING])
