@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import time
+import tomllib
 import zipfile
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -30,6 +31,8 @@ ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+# vLLM's CPU build would take most of the memory, and compile its sampler for a minute.
+ON_A_CPU = {"CUDA_VISIBLE_DEVICES": "", "VLLM_CPU_KVCACHE_SPACE": "1", "TORCHDYNAMO_DISABLE": "1"}
 
 
 @dataclass(frozen=True)
@@ -38,24 +41,37 @@ class Part:
     call: tuple[str, ...]
     """A function of parts.py, and its arguments."""
     seconds: int
-    package: str = "torch"
+    packages: tuple[str, ...] = ()
     gpus: int = 0
+
+    @property
+    def is_timing(self) -> bool:
+        return self.call[0] == "timing"
 
 
 # Limits are for a hang, and far above the expected times. The first part also reads torch from a cold disk.
 BUILD = Part("models", ("build",), 180)
-# Checks come before times, since the last parts get only the time that is left.
+VLLM = ("vllm",)
+# What a whole run imports beyond the engines' own needs.
+RUNNER = ("aiohttp", "boto3", "cronsim", "jsonschema", "math_verify", "pebble", "pyarrow", "ruamel", "scipy")
+# The last parts get only the time that is left. So the usual job comes first, and times come last.
 PARTS = [
+    Part("vllm-bfloat16", ("agreement", "vllm"), 200, VLLM),
+    Part("vllm-swap", ("swaps", "vllm"), 120, VLLM),
+    Part("fleet", ("whole_run",), 150, RUNNER),
     Part("torch-bfloat16", ("agreement", "torch"), 90),
+    Part("torch-outliers", ("outliers",), 60),
     Part("torch-float32", ("float32",), 120),
     Part("torch-memory", ("out_of_memory",), 100),
-    Part("vllm-bfloat16", ("agreement", "vllm"), 200, "vllm"),
-    Part("vllm-memory", ("full_cache",), 100, "vllm"),
-    Part("vllm-parallel", ("parallelism",), 150, "vllm", gpus=2),
+    Part("torch-swap", ("swaps", "torch"), 60),
+    Part("torch-adapters", ("adapters", "torch"), 60, ("peft",)),
+    Part("vllm-adapters", ("adapters", "vllm"), 150, VLLM),
+    Part("vllm-memory", ("full_cache",), 100, VLLM),
+    Part("vllm-parallel", ("parallelism",), 150, VLLM, gpus=2),
     Part("time-torch", ("timing", "torch"), 100),
     Part("time-transformers", ("timing", BASELINE), 150),
-    Part("time-vllm", ("timing", "vllm"), 150, "vllm"),
-    Part("time-lm-eval", ("timing", "lm-eval"), 150, "lm_eval"),
+    Part("time-vllm", ("timing", "vllm"), 150, VLLM),
+    Part("time-lm-eval", ("timing", "lm-eval"), 150, ("lm_eval",)),
 ]
 
 
@@ -70,8 +86,10 @@ def main() -> int:
         def run(part: Part) -> list[Record]:
             begun, output = time.monotonic(), Path(folder, f"{part.name}.jsonl")
             command = [sys.executable, "-m", "benchmarks.gpu.parts", folder, "cpu" if options.cpu else "cuda"]
-            seconds = min(part.seconds * options.seconds / SECONDS, started + options.seconds - begun)
-            found = processes.run(part.name, [*command, output, *part.call], environment, output, seconds)
+            limit, left = part.seconds * options.seconds / SECONDS, started + options.seconds - begun
+            arguments = [*command, output, *part.call]
+            may_lapse = part.is_timing and left < limit
+            found = processes.run(part.name, arguments, environment, output, min(limit, left), may_lapse)
             log = output.with_suffix(".log").read_text(errors="replace")
             with (options.output / "parts.log").open("a") as file:
                 print(f"== {part.name}\n{log}", file=file)
@@ -98,8 +116,8 @@ def main() -> int:
 
 
 def skipped(part: Part, gpus: int) -> list[Record]:
-    if not find_spec(part.package):
-        return [Check(part.name, "skipped", f"{part.package} is not installed")]
+    if absent := next((name for name in part.packages if not find_spec(name)), None):
+        return [Check(part.name, "skipped", f"{absent} is not installed")]
     if gpus < part.gpus:
         return [Check(part.name, "skipped", f"it needs {part.gpus} GPUs, and there are {gpus}")]
     return []
@@ -122,7 +140,11 @@ def _environment(folder: Path, cpu: bool) -> dict[str, str]:
     """The parts import evalrun from this tree, and pydantic from the wheels unless it is installed."""
     if absent := [name for name in ("torch", "transformers") if not find_spec(name)]:
         _refuse(f"{sys.executable} lacks {' and '.join(absent)}. Run `make setup`, or set PYTHON.")
-    paths = [ROOT, ROOT / "api", ROOT / "runner"]
+    paths = [ROOT, ROOT / "api", ROOT / "runner", folder / "site"]
+    # A run's summary names evalrun's version, which only an installation would give.
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    (record := folder / "site" / "evalrun.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text(f"Name: evalrun\nVersion: {version}\n")
     if not find_spec("pydantic"):
         tag = f"cp{sys.version_info.major}{sys.version_info.minor}"
         if not any(WHEELS.glob(f"pydantic_core-*-{tag}-*.whl")):
@@ -133,10 +155,8 @@ def _environment(folder: Path, cpu: bool) -> dict[str, str]:
         for wheel in WHEELS.glob("*.whl"):
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(folder / "site")
-        paths.append(folder / "site")
     search = os.pathsep.join(filter(None, [*map(str, paths), os.environ.get("PYTHONPATH")]))
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if cpu else {}
-    return os.environ | ENVIRONMENT | hidden | {"PYTHONPATH": search}
+    return os.environ | ENVIRONMENT | (ON_A_CPU if cpu else {}) | {"PYTHONPATH": search}
 
 
 def _refuse(why: str) -> NoReturn:

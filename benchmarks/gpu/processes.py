@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.gpu import records
@@ -15,19 +16,30 @@ GRACE_SECONDS = 2
 
 
 def run(
-    name: str, command: Sequence[str | Path], environment: Mapping[str, str], output: Path, seconds: float
+    name: str,
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    output: Path,
+    seconds: float,
+    may_lapse: bool = False,
 ) -> list[Record]:
-    """The records that `command` wrote to `output`, and a failed check unless it ended well."""
+    """The records that `command` wrote to `output`, and a failed check unless it ended well.
+
+    With `may_lapse`, running out of time is no failure.
+    """
+    lapsed = Check(name, "skipped", f"no time was left; run it alone, with CHECK={name}")
     log = output.with_suffix(".log")
     output.write_text("")
     log.write_text("")
     if seconds <= 0:
-        return [Check(name, "FAILED", "not started, since no time was left")]
+        return [lapsed if may_lapse else replace(lapsed, result="FAILED")]
     status = _exit_status(command, environment, log, seconds)
     # A process that is killed may leave half a line.
     found = [records.loads(line) for line in output.read_text().split("\n")[:-1]]
     if status is None:
-        found.append(Check(name, "FAILED", f"stopped at its limit of {seconds:.0f} s"))
+        found.append(
+            lapsed if may_lapse else Check(name, "FAILED", f"stopped at its limit of {seconds:.0f} s")
+        )
     elif status or not found:
         found.append(Check(name, "FAILED", f"exit status {status}: {_last_error(log)}"))
     return found

@@ -56,10 +56,11 @@ class _Case:
 
 
 class Stock:
-    def __init__(self, weights: Path, tokenizer: Path, device: str, dtype: str) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(tokenizer)
-        self._exact = _load(weights, torch.float32, device)
-        self._rounded = _load(weights, torch.bfloat16, device) if dtype == "bfloat16" else None
+    def __init__(self, folder: Path, device: str, dtype: str) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.exact = _load(folder, torch.float32, device, "eager")
+        # Eager attention rounds its logits to 16 bits, and would excuse an engine that does so too.
+        self.rounded = _load(folder, torch.bfloat16, device, "sdpa") if dtype == "bfloat16" else None
 
     def check(
         self, name: str, requests: Sequence[Request], answers: Sequence[Answer], about: int | None = None
@@ -87,6 +88,17 @@ class Stock:
         )
         return Check(name, "FAILED" if wrong else "passed", finding)
 
+    @torch.no_grad()
+    def last_tokens(self, texts: Sequence[str], count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Of texts of one length, and the log-probabilities in their places: in float32, and in bfloat16."""
+        assert self.rounded
+        tokens = torch.tensor(list(map(self._encode, texts)), device=self.exact.device)
+        exact, rounded = (
+            model(tokens[:, :-1], use_cache=False, logits_to_keep=count).logits.float().log_softmax(-1)
+            for model in (self.exact, self.rounded)
+        )
+        return tokens[:, -count:].flatten(), exact.flatten(0, 1), rounded.flatten(0, 1)
+
     def _case(self, request: Request, answer: Any) -> _Case:
         tokens = self._encode(text_of(request))
         match request:
@@ -100,7 +112,7 @@ class Stock:
 
     def _measure(self, case: _Case) -> tuple[float, float]:
         """The answer's error, and the variance of stock's own over the whole vocabulary."""
-        exact = _logprobs(self._exact, case)
+        exact = _logprobs(self.exact, case)
         targets = torch.tensor(case.tokens[-case.scored :], device=exact.device)
         chosen = exact.gather(1, targets[:, None])[:, 0]
         if case.logprob is None:
@@ -108,9 +120,9 @@ class Stock:
             error = (exact.amax(1) - chosen).max().item()
         else:
             error = abs(chosen.double().sum().item() - case.logprob)
-        if self._rounded is None:
+        if self.rounded is None:
             return error, FLOAT32_NOISE**2
-        return error, _logprobs(self._rounded, case).sub_(exact).square_().mean().item()
+        return error, _logprobs(self.rounded, case).sub_(exact).square_().mean().item()
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False))
@@ -127,8 +139,9 @@ def _fault(request: Request, answer: Answer) -> str | None:
     return None if math.isfinite(float(answer)) else f"a log-likelihood is {answer}"
 
 
-def _load(weights: Path, dtype: torch.dtype, device: str) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, attn_implementation="eager")
+def _load(weights: Path, dtype: torch.dtype, device: str, attention: str) -> Any:
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape
+    model = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, attn_implementation=attention)
     return model.to(device).eval()
 
 

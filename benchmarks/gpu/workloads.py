@@ -10,6 +10,9 @@ from benchmarks.tasks import Row, Task
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request, RollingRequest
 
 WINDOW = 2048
+_WORDS = [f"w{rank}" for rank in range(1000)]
+RANDOM_WORDS = [*_WORDS, *"ABCD"]
+"""All that any request holds, but for those of the public data."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,13 @@ class Size:
     document_words: int
     judged: int
     """Of a large run, about this many answers are compared with stock transformers'."""
+    sampled_prompts: int
 
 
-FULL = Size(1000, 152, 256, new_tokens=128, checked_rows=12, document_words=1500, judged=32)
-TINY = Size(4, 3, 3, new_tokens=6, checked_rows=2, document_words=150, judged=4)
+FULL = Size(
+    1000, 152, 256, new_tokens=128, checked_rows=12, document_words=1500, judged=32, sampled_prompts=96
+)
+TINY = Size(4, 3, 3, new_tokens=6, checked_rows=2, document_words=150, judged=4, sampled_prompts=12)
 
 
 @dataclass(frozen=True)
@@ -40,12 +46,11 @@ class Words:
 
     def __init__(self, seed: str) -> None:
         self._random = random.Random(seed)
-        self._words = [f"w{rank}" for rank in range(1000)]
-        self._weights = list(accumulate(1 / (rank + 3) for rank in range(1000)))
+        self._weights = list(accumulate(1 / (rank + 3) for rank in range(len(_WORDS))))
 
     def __call__(self, fewest: int, most: int) -> str:
         count = self._random.randint(fewest, most)
-        return " ".join(self._random.choices(self._words, cum_weights=self._weights, k=count))
+        return " ".join(self._random.choices(_WORDS, cum_weights=self._weights, k=count))
 
 
 def has_public_data() -> bool:
@@ -99,11 +104,37 @@ def growing_replies() -> list[Request]:
     return [GenerationRequest(words(20, 30), 80) for _ in range(8)]
 
 
+def samples(size: Size) -> list[GenerationRequest]:
+    """More than a batch holds, with the settings mixed. All have one length, to be judged in batches."""
+    words = Words("samples")
+    settings = [
+        GenerationRequest("", 4, temperature=0.6),
+        GenerationRequest("", 4, temperature=1.0, top_p=0.5),
+        GenerationRequest("", 4, temperature=0.8, top_p=0.9, top_k=20),
+    ]
+    prompts = [words(8, 8) for _ in range(size.sampled_prompts)]
+    return [replace(settings[n % 3], prompt=prompt, sample=n) for prompt in prompts for n in range(12)]
+
+
+def with_a_prefix() -> list[Request]:
+    """Replies that attend both to a shared prefix and to tails of unequal length."""
+    words = Words("prefix")
+    prefix = words(40, 40)
+    return [GenerationRequest(f"{prefix} {words(10, 30)}", 6) for _ in range(24)]
+
+
+def rows() -> list[Row]:
+    """Of a dataset with choices and a target."""
+    words = Words("rows")
+    return [
+        {"question": words(30, 60), "choices": [words(n, n) for n in (1, 2, 4)], "label": "A", "target": "w1"}
+        for _ in range(8)
+    ]
+
+
 def texts(size: Size) -> list[str]:
-    """All that the tokenizer must know."""
-    requests = [request for workload in timed(size) for request in workload.requests]
-    requests += [*warm_up(size), *mixed(size), *documents(size), *replies(size), *growing_replies()]
-    return [text_of(request) for request in requests]
+    """All that the largest model's tokenizer must know."""
+    return [*RANDOM_WORDS, *(text_of(request) for each in timed(size) for request in each.requests)]
 
 
 def text_of(request: Request) -> str:

@@ -7,15 +7,19 @@ import subprocess
 import sys
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
+from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from benchmarks.gpu import __main__ as command
-from benchmarks.gpu import parts, processes, records, stock, workloads
+from benchmarks.gpu import draws, parts, processes, records, stock, workloads
 from benchmarks.gpu.records import BASELINE, Check, Machine, Timing
 from evalrun.core.requests import Failure
-from evalrun.engines.torch import decode_batch, exactness, packed
+from evalrun.engines.torch import borrowed, decode_batch, exactness, packed, sampling, swapping
+from evalrun.engines.torch.engine import TorchEngine
 from tests.support.needs import ROOT
 
 pytestmark = pytest.mark.model
@@ -52,7 +56,16 @@ def setup(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("name", "checks"),
-    [("torch-bfloat16", 1), ("torch-float32", 3), ("torch-memory", 2), ("time-transformers", 3)],
+    [
+        ("fleet", 3),
+        ("torch-bfloat16", 2),
+        ("torch-outliers", 1),
+        ("torch-float32", 4),
+        ("torch-memory", 2),
+        ("torch-swap", 4),
+        ("torch-adapters", 3),
+        ("time-transformers", 3),
+    ],
 )
 def test_each_other_part_passes(setup, name, checks):
     """In this process, since starting one takes longer than any part."""
@@ -80,7 +93,7 @@ def answers(setup):
     ],
 )
 def test_a_wrong_answer_fails(setup, answers, dtype, index, spoil, finding):
-    judge = stock.Stock(setup.folder / "llama", setup.folder / "llama", "cpu", dtype)
+    judge = setup.stock(dtype=dtype)
     right, wrong = (
         judge.check("", [MIXED[index]], [each]) for each in (answers[index], spoil(answers[index]))
     )
@@ -119,9 +132,77 @@ def test_a_fault_in_the_engine_shows_through_the_noise_of_bfloat16(setup, monkey
     assert (check.result, "answers agree" in check.finding) == ("FAILED", True)
 
 
+def results(checks):
+    return [check.result for check in checks]
+
+
+def test_logits_in_16_bits_fail_on_keys_with_outliers(setup, monkeypatch):
+    monkeypatch.setattr(decode_batch, "_products", lambda q, k: (q @ k.to(q.dtype).mT).float())
+    assert results(parts.outliers(setup)) == ["FAILED"]
+
+
+def test_a_swap_that_keeps_the_old_head_fails(setup, monkeypatch):
+    def but_for_the_head(model, config, overwrite=swapping.overwrite):
+        head = model.lm_head.weight.clone()
+        return overwrite(model, config) and model.lm_head.weight.copy_(head) is not None
+
+    monkeypatch.setattr(swapping, "overwrite", but_for_the_head)
+    assert results(islice(parts.swaps(setup, "torch"), 3)) == ["passed", "passed", "FAILED"]
+
+
+@pytest.mark.parametrize(
+    ("swapped", "expected"), [(True, ["passed", "passed", "FAILED"]), (False, ["FAILED", "passed", "passed"])]
+)
+def test_an_adapter_that_stays_fails_and_so_does_a_new_start(setup, monkeypatch, swapped, expected):
+    monkeypatch.setattr(TorchEngine, "swap", lambda *_: swapped)
+    assert results(parts.adapters(setup, "torch")) == expected
+
+
+def asking_for(**changes):
+    shares = sampling._shares
+    return "_shares", lambda logits, requests: shares(logits, [replace(each, **changes) for each in requests])
+
+
+def seeded(seed):
+    def draw(logits, replies, draw=sampling._draw):
+        for reply in replies:
+            reply.stream = reply.stream or torch.Generator().manual_seed(seed(reply))
+        return draw(logits, replies)
+
+    return "_draw", draw
+
+
+@pytest.mark.parametrize(
+    ("fault", "finding"),
+    [
+        (asking_for(temperature=1.0), "mean log-probability is off"),
+        (asking_for(top_k=None), "could not have been drawn"),
+        (("_in_nucleus", lambda shares, speeds, top_p: speeds.argmax(-1)), "could not have been drawn"),
+        (seeded(lambda reply: int(reply.key)), "begin alike in another batch"),
+        (seeded(lambda reply: 0), "unlike the others"),
+    ],
+)
+def test_a_wrong_sampler_fails(setup, monkeypatch, fault, finding):
+    monkeypatch.setattr(sampling, *fault)
+    with closing(setup.start("torch")) as tool:
+        check = draws.check("", draws.ask(tool, workloads.samples(setup.size)), setup.stock())
+    assert (check.result, finding in check.finding) == ("FAILED", True), check
+
+
+def test_a_training_gets_its_own_precision_back():
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    for backend in backends:
+        backend.fp32_precision = "none"
+    with torch.backends.flags(fp32_precision="tf32"):
+        with borrowed._whole_float32():
+            assert [each.fp32_precision for each in backends] == ["ieee"] * 2
+        assert [each.fp32_precision for each in backends] == ["tf32"] * 2
+    assert [each.fp32_precision for each in backends] == ["none"] * 2
+
+
 def test_an_engine_that_falls_back_to_stock_transformers_fails(setup, monkeypatch):
     monkeypatch.setattr(exactness, "exact_length", lambda *_: 0)
-    [check] = parts.agreement(setup, "torch")
+    check = next(parts.agreement(setup, "torch"))
     assert (check.result, "fast path" in check.finding) == ("FAILED", True)
 
 
@@ -191,6 +272,14 @@ def test_a_failed_check_fails_the_command_and_the_later_parts_still_run(main, ca
     assert "| wrong | FAILED | a \\| b |\n| torch-memory | passed |" in printed
 
 
+def test_with_no_time_left_a_timing_is_skipped_but_a_check_fails(main, monkeypatch, capsys):
+    for part, status, result in (("time-torch", 0, "skipped"), ("torch-swap", 1, "FAILED")):
+        clock = SimpleNamespace(monotonic=partial(next, iter([0, 0]), 600))
+        monkeypatch.setattr(command, "time", clock)
+        assert main({"models": Machine(1, "A GPU")}, part) == status
+        assert f"| {part} | {result} | no time was left" in capsys.readouterr().out
+
+
 def test_without_a_gpu_it_says_so_and_does_not_pass(main, setup, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     [machine] = parts.build(replace(setup, device="cuda"))
@@ -200,7 +289,7 @@ def test_without_a_gpu_it_says_so_and_does_not_pass(main, setup, monkeypatch, ca
 
 
 def test_parallelism_runs_only_with_two_gpus():
-    part = replace(next(each for each in command.PARTS if each.name == "vllm-parallel"), package="torch")
+    part = replace(next(each for each in command.PARTS if each.name == "vllm-parallel"), packages=())
     assert [len(command.skipped(part, gpus)) for gpus in (1, 2)] == [1, 0]
 
 

@@ -2,10 +2,12 @@
 
 import functools
 import io
+import json
+from pathlib import Path
 
 import pytest
 
-from tests.support import vision
+from tests.support import models, vision
 
 ROWS = [
     {"question": "What is shown?", "images": ["a.png"]},
@@ -91,3 +93,68 @@ def test_replies_and_likelihoods_equal_stock_transformers(bench, seeing, engine_
 def test_other_architectures_and_a_reply_in_several_steps(bench, seeing, infer_here, monkeypatch, name):
     monkeypatch.setattr("evalrun.engines.torch.vision._TOKENS_A_STEP", 5)
     check(bench, seeing(name), "torch")
+
+
+@pytest.fixture(scope="module")
+def smolvlm(tmp_path_factory):
+    """Its released files, but with an image as one tile and not seventeen."""
+    folder = tmp_path_factory.mktemp("smolvlm")
+    for file in Path(models.download("HuggingFaceTB/SmolVLM-256M-Instruct")).iterdir():
+        (folder / file.name).symlink_to(file)
+    settings = json.loads((file := folder / "preprocessor_config.json").read_text())
+    file.unlink()
+    file.write_text(json.dumps(settings | {"size": {"longest_edge": 512}}))
+    return str(folder)
+
+
+def lettering(mode, ground):
+    from PIL import Image, ImageDraw
+
+    image = Image.new(mode, (256, 128), ground)
+    pen = ImageDraw.Draw(image)
+    pen.fontmode = "1"  # no pixel is partly transparent
+    pen.text((30, 25), "river", "black", font_size=80)
+    return image
+
+
+@pytest.mark.model
+def test_a_released_model_reads_black_on_a_transparent_ground_as_stock_reads_it_on_white(
+    bench, smolvlm, infer_here
+):
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    lettering("RGBA", (0, 0, 0, 0)).save(bench.folder / "word.png")
+    row, words = {"question": "Which word is written here?", "images": "word.png"}, ["River", "House"]
+    prompt = {"template": "{{ question }}"}
+    outcome = bench.run(
+        bench.evaluator(
+            "key2_qa", [row | {"target": "river"}], "asked", prompt=prompt, generation={"maxTokens": 9}
+        ),
+        bench.evaluator(
+            "key3_q_choices_a", [row | {"choices": words, "label": "A"}], "chosen", prompt=prompt
+        ),
+        model={"name": smolvlm},
+    )
+
+    processor = AutoProcessor.from_pretrained(smolvlm)
+    parts = [{"type": "image", "image": lettering("RGB", "white")}, {"type": "text", "text": row["question"]}]
+    inputs = processor.apply_chat_template(
+        [{"role": "user", "content": parts}],
+        add_generation_prompt=True,
+        tokenize=True,
+        return_dict=True,
+        return_tensors="pt",
+    )
+    written = AutoModelForImageTextToText.from_pretrained(smolvlm, dtype="float32").generate(
+        **inputs, max_new_tokens=9, do_sample=False, output_logits=True, return_dict_in_generate=True
+    )
+    reply = processor.decode(written.sequences[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    tokens = [
+        token for word in words for token in processor.tokenizer.encode(f" {word}", add_special_tokens=False)
+    ]
+    [asked], [chosen] = outcome.samples_of("asked"), outcome.samples_of("chosen")
+    assert "river" in reply.lower()
+    assert asked["generated_ans"].strip() == reply.strip()
+    assert chosen["eval_details"]["ll_choice_acc"]["loglikelihoods"] == pytest.approx(
+        written.logits[0][0].log_softmax(-1)[tokens].tolist(), abs=2e-3
+    )
