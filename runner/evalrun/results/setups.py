@@ -49,8 +49,9 @@ def differences(first: Provenance, second: Provenance, label: str, metric: str |
     if not setups[0] or not setups[1]:
         judged = _judged(first, label) | _judged(second, label)
         before, after = (_as_earlier_releases_kept(each, label, judged) for each in (first, second))
+        knows_generation = all(each.evaluators[label].generation for each in (first, second))
     else:
-        before, after = setups[0], setups[1]
+        before, after, knows_generation = setups[0], setups[1], True
     scoring = _changed(before.scoring, after.scoring) + _changed(before.models, after.models)
     if metric:
         scoring += _changed(*(each.metric_scoring.get(metric, {}) for each in (before, after)))
@@ -61,7 +62,7 @@ def differences(first: Provenance, second: Provenance, label: str, metric: str |
     return Differences(
         rows=_changed(before.rows, after.rows),
         prompts=_changed(before.prompts, after.prompts),
-        generation=_changed(before.generation, after.generation),
+        generation=_changed(before.generation, after.generation) if knows_generation else [],
         scoring=scoring,
         environment=[f"the environment differs{_within(environment)}"] * bool(environment)
         + _versions(first, second),
