@@ -90,7 +90,10 @@ def test_a_checked_benchmark_has_lm_evals_prompts(bench, copies, name):
 def test_an_unchecked_benchmark_reads_its_columns(bench, name):
     row, expected = UNCHECKED[name]
     uri = bench.rows([row])
-    examples = {"prompt": {"fewShot": {"uri": uri}}} if name == "squad" else {"generation": {"maxTokens": 8}}
+    shots = bench.rows([row | {"question": "Who ran?"}], "shots.jsonl")
+    examples = (
+        {"prompt": {"fewShot": {"uri": shots}}} if name == "squad" else {"generation": {"maxTokens": 8}}
+    )
     assert any(
         expected in each for each in prompts(bench, {"benchmark": name, "dataset": {"uri": uri}, **examples})
     )

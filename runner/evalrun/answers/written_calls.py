@@ -95,7 +95,7 @@ def _calls(text: str, tools: Collection[str]) -> list[Call] | None:
         if not items or not all(isinstance(item, str) for item in items):
             calls = list(map(read_call, items))
             return None if None in calls else list(filter(None, calls))
-        text = f"[{', '.join(items)}]"  # each call in quotes
+        text = f"[{', '.join(map(str, items))}]"  # each call in quotes
     try:
         return _python_calls(text, tools)
     except (ValueError, SyntaxError, RecursionError, MemoryError):

@@ -14,6 +14,8 @@ CALL_MARKUP = re.compile(
     re.IGNORECASE,
 )
 """Signs of a call in a text from which none was read."""
+CALL_IN_TEXT = "call_in_text"
+"""The flag of a row with such a text."""
 PROBE_NAME = "evalrun_probe"
 # Some formats write both of the last two without quotes, and only the schema tells them apart.
 PROBE_ARGUMENTS = {"city": "Paris", "postcode": "75001", "days": 3}

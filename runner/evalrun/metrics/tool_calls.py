@@ -7,13 +7,11 @@ from dataclasses import replace
 from evalrun.answers import replies, tool_calls, written_calls
 from evalrun.answers.replies import Reply
 from evalrun.core.requests import Generated, Message
-from evalrun.core.tool_calls import parsed_arguments
+from evalrun.core.tool_calls import CALL_IN_TEXT, parsed_arguments
 from evalrun.metrics.base import Case, Grader, mean_of, per_reply
 from evalrun.tasks.eval_types.tool_call import RECORDED_CALLS
 from evalrun.tasks.protocol import AnsweredRow, Grade
 from evalrun_api.evaluator import Evaluator
-
-CALL_IN_TEXT = "call_in_text"
 
 
 def with_calls_as_answers(answered: AnsweredRow) -> AnsweredRow:

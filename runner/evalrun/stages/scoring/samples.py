@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from evalrun.answers import text
 from evalrun.core.errors import EvalrunError, InvalidRow
-from evalrun.metrics.tool_calls import CALL_IN_TEXT
+from evalrun.core.tool_calls import CALL_IN_TEXT
 from evalrun.results.columns import added_names
 from evalrun.stages.scoring import blame, credit
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Task
