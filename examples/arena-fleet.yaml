@@ -18,5 +18,6 @@ spec:
         evalType: arena
         dataset: {uri: data/instructions.jsonl}
         generation: {maxTokens: 32}
+        gradeTruncated: true  # the limit is short on purpose, to keep the example quick
         arena: {anchor: base}
     output: {uri: ../results}

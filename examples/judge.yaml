@@ -16,14 +16,17 @@ spec:
       useSemanticJudge: true
       dataset: {uri: data/questions.jsonl, limit: 3}
       generation: {maxTokens: 24}
+      gradeTruncated: true  # the limit is short on purpose, to keep the example quick
     - label: rubric
       evalType: freeform
       metrics: [rubric_judge]
       dataset: {uri: data/instructions.jsonl}
       generation: {maxTokens: 24}
+      gradeTruncated: true
     - label: review
       evalType: code
       metrics: [code_judge]
       dataset: {uri: data/programs.jsonl, limit: 1}
       generation: {maxTokens: 48}
+      gradeTruncated: true
   output: {uri: ../results}

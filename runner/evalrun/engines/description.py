@@ -7,6 +7,9 @@ from typing import Any
 from evalrun.engines.base import EngineConfig
 from evalrun_api.model import ENGINE_IMAGES, EngineImages, EngineKind, Model
 
+NOT_GREEDY = "replies are not greedy"
+"""Within one of a response's `changes`, where an endpoint refused the temperature."""
+
 # These change vLLM's speed, and its results by no more than float rounding. No engine's key has them.
 _SPEED_ARGUMENTS = {
     "block_size",

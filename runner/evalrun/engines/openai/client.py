@@ -106,14 +106,15 @@ class Client:
                 return
             try:
                 # A refusal may be of the limit, so that stays; a test of health should be quick.
-                await self._probe(_plainest(request, error.kind in TRANSIENT, self._sends_stops(request)))
+                is_quick = error.kind in TRANSIENT
+                await self._probe(_plainest(request, is_quick, self._sends_stops(request)), is_quick)
             except CallError as general:
                 raise self._run_error(general, request) from None
             if is_refusal:
                 self._accepted.add(_settings(request))
 
-    async def _probe(self, plain: Request) -> None:
-        policy = self.retrier.probe_policy()
+    async def _probe(self, plain: Request, is_quick: bool = False) -> None:
+        policy = self.retrier.probe_policy(is_quick)
         with suppress(_NoAnswer):
             if isinstance(plain, GenerationRequest):
                 await self._outages.until_up(partial(self._fitted, plain, policy))

@@ -8,6 +8,7 @@ from typing import Any
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
+from evalrun.engines.description import NOT_GREEDY
 from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
 from evalrun.engines.openai.lessons import Lessons, topic
@@ -29,7 +30,7 @@ _LONGER_LIMIT = f"the limit was {responses_api.LEAST_OUTPUT_TOKENS} tokens, the 
 _EFFECT_OF_DROPPING = {
     "top_p": "its own value applied",
     **dict.fromkeys(OPTIONAL_SAMPLING, "its own value applied"),
-    "temperature": "its own value applied: replies are not greedy, and may differ from run to run",
+    "temperature": f"its own value applied: {NOT_GREEDY}, and may differ from run to run",
     "seed": "samples may differ from run to run",
     "stop": "",
     "add_special_tokens": "if it adds a BOS token, prompts from a chat template got two",

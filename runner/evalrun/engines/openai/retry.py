@@ -52,9 +52,11 @@ class Retrier:
         self._throttled_since: float | None = None
         self._warned = False
 
-    def probe_policy(self) -> RetryPolicy:
-        """For finding out whether the endpoint is up at all, and what it accepts."""
-        return RetryPolicy(0, min(self.policy.seconds, 60), is_probe=True)
+    def probe_policy(self, is_quick: bool) -> RetryPolicy:
+        """For finding out whether the endpoint is up, or what it accepts, which may take minutes."""
+        return RetryPolicy(
+            0, min(self.policy.seconds, 60) if is_quick else self.policy.seconds, is_probe=True
+        )
 
     async def call(self, request: Request, read: Reader[T], policy: RetryPolicy) -> T:
         failures, throttles = count(), count()
