@@ -178,3 +178,11 @@ def test_the_report_counts_replies_without_an_answer_apart_from_wrong_ones(bench
     page = Path(bench.score("key2_qa", rows).summary["uri"]).with_name("report.html").read_text()
     assert "1 of 1 wrong or invalid rows" in page
     assert "3 of 3 truncated, filtered or unparsed rows" in page
+
+
+@pytest.mark.parametrize("fields", [{}, {"answerPattern": "(a|aa)+$"}])
+def test_a_reply_on_which_a_pattern_runs_out_of_time_stays_in_the_count(bench, monkeypatch, fields):
+    monkeypatch.setattr("evalrun.answers.text.REGEX_SECONDS", 0.3)
+    rows = [{"question": "?", "pattern": "(a|aa)+$", "reply": reply} for reply in ("a" * 80 + "!", "a")]
+    run = bench.score("freeform", rows, metrics=["regex"], **fields)
+    assert (run.column("eval_score"), run.result["unparsed"]) == ([0, 1], 1)
