@@ -100,3 +100,13 @@ def test_on_a_sample_few_rows_pass_no_gate(run):
     hard = [DROP | {"group": "hard"}]
     drawn = [run(gates=hard, generation={"temperature": each}).summary["gates"][0] for each in (0, 1)]
     assert [each["verdict"] for each in drawn] == ["passed", "inconclusive"]
+
+
+def test_the_replies_of_an_endpoint_that_is_never_greedy_are_a_sample(bench):
+    refusal = error(400, "Unsupported parameter: 'temperature' is not supported with this model.")
+    evaluator = bench.evaluator("key2_qa", [{"question": str(n), "target": "1"} for n in range(5)])
+    gate = {"evaluator": "task", "metric": "math_verify", **DROP}
+    with ScriptedEndpoint(lambda request: refusal if "temperature" in request.body else chat("1")) as server:
+        bench.run(evaluator, name="prod", model=served(server))
+        [found] = bench.run(evaluator, model=served(server), gates=[gate]).summary["gates"]
+    assert (found["verdict"], "on a sample" in found["message"]) == ("inconclusive", True)

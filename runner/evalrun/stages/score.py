@@ -8,6 +8,7 @@ from pebble import ProcessPool
 
 from evalrun.core import gc_tuning, warnings
 from evalrun.core.errors import RunFailed
+from evalrun.engines.description import NOT_GREEDY
 from evalrun.plan import format as plans
 from evalrun.plan import origins, spending
 from evalrun.plan.draft import about
@@ -117,9 +118,10 @@ def _summary(
     ledgers = [model, judge] if judge else [model]
     stored = {"model": model.spent()} | ({"judge": judge.spent()} if judge else {})
     cost, on_cost = spending.cost(execution, stored)
+    is_drawn = any(NOT_GREEDY in warning for warning in model.warnings())
     return Summary(
         uri=execution.uri(reading.SUMMARY_FILE),
-        provenance=provenance.of(execution, plan, tasks, model.effort()).model_dump(),
+        provenance=provenance.of(execution, plan, tasks, model.effort(), is_drawn).model_dump(),
         requests=model.counts(),
         tokens=model.spent(),
         judge_requests=judge.counts() if judge else None,

@@ -22,7 +22,14 @@ from evalrun_api.provenance import (
 )
 
 
-def of(execution: Execution, plan: Plan, tasks: Sequence[Task], inference: InferenceProvenance) -> Provenance:
+def of(
+    execution: Execution,
+    plan: Plan,
+    tasks: Sequence[Task],
+    inference: InferenceProvenance,
+    is_drawn: bool = False,
+) -> Provenance:
+    """`is_drawn` says that an endpoint sampled whatever it was asked."""
     return Provenance(
         run=execution.run.metadata.name,
         namespace=execution.run.metadata.namespace,
@@ -35,6 +42,7 @@ def of(execution: Execution, plan: Plan, tasks: Sequence[Task], inference: Infer
         evaluators={
             task.evaluator.label: of_evaluator(plan, task).model_copy(
                 update={"setup": setup.of(plan, task, execution.spec.judge)}
+                | ({"is_sample": True} if is_drawn and not task.evaluator.is_recorded else {})
             )
             for task in tasks
         },
