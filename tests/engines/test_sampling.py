@@ -107,7 +107,7 @@ def test_only_the_random_numbers_take_a_kernel_for_each_row_and_nothing_is_sorte
     assert "sort" not in many
 
 
-def test_an_endpoint_gets_only_what_is_set_and_a_refusal_is_in_the_summary(bench):
+def test_an_endpoint_gets_what_is_set_the_rest_turned_off_and_a_refusal_is_in_the_summary(bench):
     def answer(request):
         return error(400, "Unknown parameter: 'top_k'.") if "top_k" in request.body else chat("1")
 
@@ -116,6 +116,8 @@ def test_an_endpoint_gets_only_what_is_set_and_a_refusal_is_in_the_summary(bench
     with ScriptedEndpoint(answer) as server:
         summary = bench.run(evaluator, model=served(server)).summary
 
-    assert [name for name in OPTIONAL_SAMPLING if name in server.requests[-1].body] == ["presence_penalty"]
+    body = server.requests[-1].body
+    expected = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 1.5, "frequency_penalty": 0}
+    assert {name: body[name] for name in OPTIONAL_SAMPLING if name in body} == expected
     assert any("refused top_k" in warning for warning in summary["warnings"])
     assert summary["provenance"]["evaluators"]["task"]["generation"]["topK"] == 20

@@ -4,6 +4,8 @@ import base64
 import hashlib
 import io
 import json
+import random
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from evalrun.core import images
+from evalrun.core.errors import InvalidRow
+from evalrun.tasks.rows.images import _as_sent
 from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import served
 from tests.support.vision import picture
@@ -243,3 +247,20 @@ def test_further_pages_are_named_in_the_summary(bench, server):
     pages = saved(halves("RGB", BLACK, WHITE), "TIFF", save_all=True, append_images=[INK])
     assert "Only the first is shown" in str(run(bench, server, [ROW | {"images": uri(pages)}]).summary)
     assert colours(received(*server.requests)) == [BLACK, WHITE]
+
+
+def test_damaged_metadata_is_passed_over():
+    content = saved(halves("RGB", BLACK, WHITE), "PNG", exif=b"Exif\0\0no TIFF header")
+    assert colours(images.decoded(_as_sent(content, "", "")[1])) == [BLACK, WHITE]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_file_is_an_invalid_row_or_an_image(monkeypatch):
+    monkeypatch.setattr("evalrun.tasks.rows.images.MOST_PIXELS", 10**5)
+    draw = random.Random(0)
+    for content, *_ in list(SEEN.values()) * 40:
+        damaged = bytearray(content)
+        for _ in range(draw.randint(1, 3)):
+            damaged[draw.randrange(min(200, len(damaged)))] = draw.randrange(256)
+        with suppress(InvalidRow):
+            assert images.decoded(_as_sent(bytes(damaged), "", "")[1]).mode == "RGB"

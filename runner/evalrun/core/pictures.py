@@ -19,14 +19,16 @@ _FAINTEST_ON_WHITE = 240
 
 def is_plain(image: Image.Image) -> bool:
     """Whether its stored pixels, taken as RGB, are what a person sees."""
-    is_upright = image.getexif().get(ExifTags.Base.Orientation) not in range(2, 9)
-    return image.mode in _PLAIN_MODES and is_upright and not _is_see_through(image)
+    return image.mode in _PLAIN_MODES and not _turn(image) and not _is_see_through(image)
 
 
 def as_seen(image: Image.Image) -> Image.Image:
     """In RGB, and with no metadata that a reader could apply a second time."""
     is_inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
-    image = ImageOps.exif_transpose(image)
+    turn, image = _turn(image), image.copy()
+    image.info = {name: image.info[name] for name in ("transparency", "icc_profile") if name in image.info}
+    image.getexif()[ExifTags.Base.Orientation] = turn
+    ImageOps.exif_transpose(image, in_place=True)
     if _is_deep(image):
         image = _in_8_bits(image, is_inverted)
     elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
@@ -41,12 +43,21 @@ def encoded(image: Image.Image, kind: str = "PNG", **settings: Any) -> bytes:
     return content.getvalue()
 
 
+def _turn(image: Image.Image) -> int:
+    """EXIF's number for it, or 0."""
+    image.load()  # which turns a TIFF
+    with suppress(Exception):  # viewers pass over damaged metadata, on which Pillow fails in many ways
+        if (turn := image.getexif().get(ExifTags.Base.Orientation, 0)) in range(2, 9):
+            return int(turn)
+    return 0
+
+
 def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
 def _is_see_through(image: Image.Image) -> bool:
-    return image.has_transparency_data and np.min(image.convert("RGBA").getchannel("A")).item() < 255
+    return image.has_transparency_data and any(image.convert("RGBA").getchannel("A").histogram()[:255])
 
 
 def _on_a_ground(image: Image.Image) -> Image.Image:
@@ -54,7 +65,7 @@ def _on_a_ground(image: Image.Image) -> Image.Image:
     white, black = (
         Image.alpha_composite(Image.new("RGBA", image.size, c), image) for c in ("white", "black")
     )
-    vanishes = np.min(white) >= _FAINTEST_ON_WHITE and np.any(image.getchannel("A"))
+    vanishes = np.asarray(white).min() >= _FAINTEST_ON_WHITE and image.getbbox()
     return (black if vanishes else white).convert("RGB")
 
 

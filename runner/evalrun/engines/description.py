@@ -70,6 +70,8 @@ class Description:
 
     identity: Callable[[Model, bool], dict[str, Any]] = common_identity
     """Its part of the model's key. It is told whether RoPE follows a text's length within the window."""
+    corrected_dtypes: tuple[str, ...] = ()
+    """In these an earlier release computed wrongly, so the model has another key than it had then."""
     imports_early: bool = False
     """Whether a local run imports it while prepare works. Its import must then depend on no setting."""
     once_ignored_rope_switch: bool = False

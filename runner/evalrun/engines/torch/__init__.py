@@ -7,6 +7,7 @@ DESCRIPTION = Description(
     title="torch",
     implementation="evalrun.engines.torch.engine:TorchEngine",
     packages=("torch", "transformers"),
+    corrected_dtypes=("bfloat16", "float16"),
     imports_early=True,
     once_ignored_rope_switch=True,
 )

@@ -75,7 +75,7 @@ def _evaluating(model: Any) -> Iterator[None]:
 @contextmanager
 def _whole_float32() -> Iterator[None]:
     """A training may round float32 products, as TF32 does. torch has two switches for that."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    backends = [getattr(torch.backends, name).matmul for name in ("cuda", "mkldnn")]
     precisions, level = [each.fp32_precision for each in backends], "highest"
     with suppress(RuntimeError):  # only the newer switch was used
         level = torch.get_float32_matmul_precision()

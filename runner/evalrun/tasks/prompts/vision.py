@@ -12,9 +12,9 @@ WITHOUT_IMAGES = 'To ask without them, set dataset.derive.images to "[]".'
 
 def seeing(storage: Storage, model: PinnedModel) -> PinnedModel:
     """The model as it is asked about images. Only trying tells whether an endpoint takes them."""
+    model = model.in_chat_form()
     if model.weights is None:
         return model
-    model = model.in_chat_form()
     if model.weights.files.keys().isdisjoint(_PROCESSOR_FILES):
         raise _unable(f"the model has no image processor ({_PROCESSOR_FILES[0]}). Name a vision model")
     if model.template is None:

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+import struct
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -163,10 +164,9 @@ def _opened(content: bytes, name: str) -> tuple["Image", bool]:
             raise too_large
         has_more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
         image.load()
-        image.getexif()
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
         raise InvalidRow("invalid_image", f"{name} is no whole image in {', '.join(_READ)}") from error
     return image, has_more_frames
 
