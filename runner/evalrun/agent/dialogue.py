@@ -88,6 +88,7 @@ class Dialogues:
                 dialogue.generation,
                 dialogue.request.sample,
                 dialogue.prompt,
+                may_think=dialogue.request.spare_thinking_tokens > 0,
             )
         except InvalidRow as cause:
             self._end(key, Failure(cause.code, cause.message))

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, NamedTuple, cast
 
-from evalrun.cache import chunks, encoding, index
+from evalrun.cache import chunks, encoding, first_release, index
 from evalrun.core.requests import Episode, Generated, Response
 from evalrun.core.turns import Held, UsedTurn
 from evalrun.core.warnings import warn
@@ -74,7 +74,8 @@ def folder_of(output_uri: str) -> str:
 
 
 class ResponseCache:
-    def __init__(self, storage: Storage, output_uri: str, model_key: str) -> None:
+    def __init__(self, storage: Storage, output_uri: str, model_key: str, is_remote: bool = False) -> None:
+        self._is_remote = is_remote
         self._storage, self._folder = storage, uris.join(folder_of(output_uri), model_key)
 
     def add(self, responses: Mapping[str, Response], origin: str, engine_version: str = "") -> None:
@@ -94,7 +95,7 @@ class ResponseCache:
                 for key, line in lines:
                     if key in keys and key not in found:
                         response = encoding.decode(json.loads(line))
-                        if type(response) is Episode:  # earlier releases kept tools' results for all plans
+                        if self._is_outdated(source, response):
                             continue
                         turns = (
                             [UsedTurn(*each) for each in response.turns] if type(response) is Held else None
@@ -117,6 +118,12 @@ class ResponseCache:
         if keeps_index and len(known.keys() ^ stored.keys()) >= _WORTH_INDEXING:
             self._storage.write(self._uri(index.FILE), index.pack({k: v for k, v in known.items() if v}))
         return [names[file] for file in index.holding(known, keys)]
+
+    def _is_outdated(self, source: chunks.Producer, response: Response) -> bool:
+        if type(response) is Episode:  # earlier releases kept tools' results for all plans
+            return True
+        is_of_first_release = source.engine_version == chunks.UNKNOWN_ENGINE
+        return self._is_remote and is_of_first_release and first_release.may_hide_thinking(response)
 
     def _uri(self, name: object) -> str:
         return uris.join(self._folder, str(name))

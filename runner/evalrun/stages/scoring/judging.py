@@ -19,7 +19,7 @@ from evalrun.plan.format import Plan
 from evalrun.stages.scoring.answered_rows import gather
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks import verdicts
-from evalrun.tasks.prompts import conversation
+from evalrun.tasks.prompts import conversation, thinking
 from evalrun.tasks.verdicts import Inquiry, Verdict
 from evalrun_api.model import Generation
 
@@ -111,10 +111,12 @@ class Judging:
         assert judge
         if isinstance(inquiry.prompt, TurnsRequest):
             return inquiry.prompt
+        settings = judge.generation or Generation()
         return conversation.generation_request(
             self._plan.pinned("judge"),
             [conversation.turn("user", inquiry.prompt(judge.instructions, attempt))],
-            judge.generation or Generation(),
+            settings,
+            may_think=thinking.gets_budget(settings),
         )
 
 
