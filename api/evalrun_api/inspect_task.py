@@ -1,6 +1,6 @@
 """An evaluator that runs a task of Inspect."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -27,6 +27,8 @@ class Inspect(Section):
     """The task's arguments, as with Inspect's -T."""
     config: Passthrough = Field(default={})
     """Laid over the task's GenerateConfig, under Inspect's names, such as system_message."""
+    pass_env: list[Annotated[str, Field(min_length=1, max_length=256)]] = Field(default=[], max_length=32)
+    """Variables with keys that the task's tools and scorers may read, such as TAVILY_API_KEY."""
 
 
 def file_of(task: str) -> str | None:

@@ -14,12 +14,12 @@ from tests.support.inspect_tasks import (
 from tests.support.runs import Workbench, run_stages_here, served
 
 NAMES = {
-    "lettered": {"accuracy", "small", "large", "stderr"},
-    "doubted": {"mean/accuracy", "mean/stderr", "max/accuracy", "max/stderr"},
-    "calculated": {"match/accuracy", "match/stderr", "includes/accuracy", "includes/stderr"},
-    "agentic": {"accuracy", "stderr"},
-    "graded": {"model_graded_qa/accuracy", "model_graded_qa/stderr", "asks_twice/mean"},
-    "measured": {f"right/{name}" for name in ("accuracy", "stderr")}
+    "lettered": {"accuracy", "small", "large"},
+    "doubted": {"mean/accuracy", "max/accuracy"},
+    "calculated": {"match/accuracy", "includes/accuracy"},
+    "agentic": {"accuracy"},
+    "graded": {"model_graded_qa/accuracy", "asks_twice/mean"},
+    "measured": {"right/accuracy"}
     | {f"length/{name}" for name in ("mean", "share_of_digits", "product_of_means")},
 }
 
@@ -56,7 +56,7 @@ def test_means_and_weighted_means_have_intervals_and_gates(both):
     summary = both[1].summary
     for label, result in summary["evaluators"].items():
         for name, each in result["metrics"].items():
-            if "stderr" not in name and "product" not in name:
+            if "product" not in name:
                 assert each["low"] <= each["value"] <= each["high"], (label, name)
     described = summary["provenance"]["evaluators"]["measured"]["metrics"]
     assert described["length/share_of_digits"]["aggregate"] == "ratio"

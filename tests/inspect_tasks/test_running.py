@@ -21,6 +21,8 @@ from tests.support.runs import command, served
         ("tasks/tasks.py@wants_logprobs", "the task sets logprobs"),
         ("tasks/tasks.py@two_models", "calls a second model"),
         ("tasks/tasks.py@graded", "judge"),
+        ("tasks/rules.py@simulated", "in the role user"),
+        ("tasks/rules.py@simulated_later", "in the role user"),
     ],
 )
 def test_what_cannot_run_is_refused_before_the_model_is_asked(bench, server, name, words):

@@ -77,6 +77,8 @@ def figures(log, our_names):
     theirs = {}
     for score in log["results"]["scores"]:
         for metric, found in score["metrics"].items():
+            if metric == "stderr":  # it is no score
+                continue
             spellings = (metric, f"{score['name']}/{metric}", f"{score.get('reducer')}/{metric}")
             theirs[next(each for each in spellings if each in our_names)] = found["value"]
     return theirs

@@ -15,12 +15,15 @@ import site
 import struct
 import sys
 import sysconfig
+from collections.abc import Iterable
+from contextlib import suppress
 
 from evalrun.sandbox.protocol import OWN_PID
 
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION_3 = 0x20080522
+_CAP_DAC_OVERRIDE = 1 << 1
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_FOR_VERSION = _PATH_BENEATH = 1
 
@@ -68,13 +71,49 @@ class Confinement:
         _control("seccomp", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program)
 
 
+def hide(places: Iterable[str]) -> set[str]:
+    """This thread, and all that it starts, can no longer read these, nor other processes' environments.
+
+    Landlock only allows, so all that lies beside them and beside their folders is allowed. Gives those
+    folders, since what is made in them later is not.
+    """
+    hidden = {os.path.realpath(each) for each in places if os.path.exists(each)}
+    above = {"/"}
+    for path in hidden:
+        while (path := os.path.dirname(path)) not in above:
+            above.add(path)
+    # Without a rule for it, no file could move between two folders.
+    moving = _REFER if _landlock(_CREATE_RULESET, None, 0, _ASK_FOR_VERSION) >= 2 else 0
+    ruleset = _landlock(_CREATE_RULESET, struct.pack("Q", _READ_FILE | moving), 8, 0)
+    allowed = [] if hidden else ["/"]
+    for folder in above if hidden else ():
+        if not any(f"{folder}/".startswith(f"{each}/") for each in hidden):
+            with suppress(PermissionError):
+                allowed += [each.path for each in os.scandir(folder) if not each.is_symlink()]
+    for path in set(allowed) - hidden - (above if hidden else set()):
+        with suppress(OSError):  # it is gone, or out of reach anyway
+            descriptor = os.open(path, os.O_PATH)
+            try:
+                rights = _READ_FILE | (moving if os.path.isdir(path) else 0)
+                _landlock(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
+            finally:
+                os.close(descriptor)
+    try:
+        _drop_privileges(_CAP_DAC_OVERRIDE)  # root still reaches the files that it reached
+    except OSError:
+        _drop_privileges()
+    _landlock(_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+    return above if hidden else set()
+
+
 def die_with_parent() -> None:
     _control("PR_SET_PDEATHSIG", _PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _drop_privileges() -> None:
+def _drop_privileges(kept: int = 0) -> None:
     """For good, and as root too. It also turns off core dumps, which a helper on the host would receive."""
-    _checked("capset", _capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24)))
+    _checked("capset", _capset(struct.pack("Ii", _CAPABILITY_VERSION_3, 0), struct.pack("II16x", kept, kept)))
     _control("PR_SET_NO_NEW_PRIVS", _PR_SET_NO_NEW_PRIVS, 1)
     _control("PR_SET_DUMPABLE", _PR_SET_DUMPABLE, 0)
 

@@ -53,7 +53,7 @@ def doubted(times=2, count=12):
         solver=[system_message("Be brief."), doubt(times)],
         scorer=match(numeric=True),
         epochs=Epochs(2, ["mean", "max"]),
-        config=GenerateConfig(max_tokens=24, stop_seqs=["\nQ:"]),
+        config=GenerateConfig(max_tokens=24, stop_seqs=["\nQ:"], temperature=0),
     )
 
 

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from evalrun.answers.replies import Reply
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import TurnsRequest
 from evalrun.evaluators.inspect_ai import samples
 from evalrun.evaluators.inspect_ai.messages import Measured
-from evalrun.evaluators.inspect_ai.metric_names import is_spread
 from evalrun.results import formatting
 from evalrun.statistics.aggregates import RATIO
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo
@@ -19,7 +20,8 @@ GRADES = "inspect"
 UNKNOWN_METRIC = "score"
 """Stands in the plan where the trial showed no metric."""
 Epochs = list[dict[str, Any]]
-"""A sample's scores and metadata in each epoch."""
+"""In each epoch: a sample's scores and metadata, the files that its scorers read, and whether it counts."""
+_UNREAD = "invalid_response_format"
 
 
 def inquiries(answered: AnsweredRow, driver: str) -> Iterator[Inquiry | None]:
@@ -30,7 +32,7 @@ def inquiries(answered: AnsweredRow, driver: str) -> Iterator[Inquiry | None]:
             yield None
             continue
         script = json.dumps(stored["start"] | {"snapshot": stored["snapshot"]})
-        yield Inquiry(TurnsRequest([], 0, driver=driver, script=script), json.loads)
+        yield Inquiry(TurnsRequest([], 0, driver=driver, script=script, draw=answered.row.id), json.loads)
 
 
 def scores_of(answered: AnsweredRow, driver: str, judge: Oracle | None) -> Epochs:
@@ -41,7 +43,9 @@ def scores_of(answered: AnsweredRow, driver: str, judge: Oracle | None) -> Epoch
                 raise InvalidRow(
                     "judge_unavailable", "the task's scorer calls a grader, which needs spec.judge"
                 )
-            epochs.append(judge(inquiry).value if inquiry and judge else json.loads(episode.result))
+            own = json.loads(episode.result)
+            judged = judge(inquiry).value if inquiry and judge else own
+            epochs.append(judged | {"counts": own["counts"]})
     except InvalidRow as cause:
         answered.row.refuse(cause)
     return epochs
@@ -79,17 +83,32 @@ def add_grades(
             why = first.get("explanation") or first.get("reason") or "no reason is given"
             answered.row.refuse(InvalidRow("unscored", f"the task's scorer gave no score: {why!s:.300}"))
             continue
+        # Which replies count was decided turn by turn, where the limit of tokens was known.
+        answered.replies = [
+            _counted(reply) if each["counts"] else reply.unread()
+            for reply, each in zip(answered.replies, epochs, strict=True)
+        ]
+        is_unread = any(score.get("reason") == _UNREAD for each in shown for score in each.values())
+        is_void = not any(each["counts"] for each in epochs)
         grades = answered.grades[GRADES] = []
         for metric in metrics:
             amount, weight = (0.0, 0.0) if metric.is_joint else measured.statistics[metric.name][number]
+            if is_void:  # a metric may read more of a score than its value
+                amount = min(amount, weight * metric.bounds[0] if metric.bounds else 0.0)
             grades.append(
                 Grade(
                     amount / weight if weight else None,
                     first.get("answer"),
                     (amount, weight) if metric.aggregate is RATIO else None,
+                    unparsed=is_unread or any(each.outcome == "unparsed" for each in answered.replies),
                     details=None if grades else shown[0] if len(shown) == 1 else {"epochs": shown},
                 )
             )
+
+
+def _counted(reply: Reply) -> Reply:
+    """A sample may count without a last word, as when it ends in a tool call."""
+    return replace(reply, answer=reply.said or "-", outcome="truncated" if reply.is_cut_off else "answered")
 
 
 def completed(result: EvaluatorResult, joint: Sequence[str], measured: Measured) -> EvaluatorResult:
@@ -111,7 +130,7 @@ def completed(result: EvaluatorResult, joint: Sequence[str], measured: Measured)
         if name not in joint and all(group.metrics[name].value is not None for group in groups.values())
     }
     warnings = list(result.warnings)
-    if bare := [name for name in joint if not is_spread(name) and measured.overall.get(name) is not None]:
+    if bare := [name for name in joint if measured.overall.get(name) is not None]:
         warnings.append(f"No interval for {formatting.listed(bare)}: it is no mean over the rows.")
     changes = {
         "metrics": filled(result.metrics, measured.overall),

@@ -1,9 +1,18 @@
 """What a worker and its stage tell each other while samples run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from evalrun.answers.replies import Outcome
 from evalrun.core.requests import Message
+from evalrun_api.provenance import Setup
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The worker has loaded the task, and takes samples."""
+
+    pid: int
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,11 @@ class Answer:
     stop_reason: str = "stop"
     tokens: tuple[int, int] = (0, 0)
     error: str = ""
+    outcome: Outcome = "answered"
+    counts: bool = True
+    """Whether it may earn credit."""
+    thought_in: Literal["tags", "field", "markers"] = "tags"
+    """Between <think> tags, in a field of an endpoint's reply, or between a model's own markers."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +63,15 @@ class Done:
     """In place of scores, where a scorer needs the judge."""
     text: str = ""
     thinking: str = ""
-    stop_reason: str = "stop"
+    outcome: Outcome = "answered"
+    counts: bool = True
+    """Both of the reply that is scored."""
     trajectory: list[Message] = field(default_factory=list)
     limit: str = ""
     """The kind of limit that ended the solver, if one did."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The hash of each file that the scorers read."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,7 +82,8 @@ class Description:
     epochs: int
     config: dict[str, Any]
     code: dict[str, str]
-    versions: dict[str, str]
+    setup: Setup
+    time_limit: int | None
     metrics: list[str]
     """The headline first. Empty if the trial gave no score."""
     calls: list[Call]
@@ -82,3 +102,6 @@ class Measured:
     statistics: dict[str, list[tuple[float, float]]]
     """For each metric that is a weighted mean, each row's amount and weight."""
     unscored: list[bool]
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """The hash of each file that the metrics read."""

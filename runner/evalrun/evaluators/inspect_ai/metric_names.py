@@ -30,5 +30,7 @@ def named(places: Sequence[Place]) -> dict[Place, str]:
 
 
 def is_spread(name: str) -> bool:
-    """Such a metric says how sure another is, and needs no interval of its own."""
-    return bool(re.search(r"stderr|(?:^|/)(?:std|var)\d*$", name))
+    """Such a figure says how sure another is. It is no score, and our intervals take its place."""
+    return bool(
+        re.search(r"stderr|(?:^|/)(?:std|var|ci|ci_wilson)\d*$|(?:^|/|ci_|wilson_)(?:lower|upper)\d*$", name)
+    )

@@ -5,17 +5,22 @@ it takes seconds, so one process does that, and forks for each task.
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from multiprocessing import Pipe
 from typing import Any, Self
 
 from evalrun.core import extras
 from evalrun.core.errors import EvalrunError, RunFailed
+from evalrun.evaluators.inspect_ai import credentials
 from evalrun.evaluators.inspect_ai.source import Source
+
+FAILED = "TaskFailed"
 
 
 class Worker:
@@ -28,7 +33,8 @@ class Worker:
         self._connection, theirs = Pipe()
         with theirs:
             socket.send_fds(_forker(), [b"."], [theirs.fileno()])
-        self.send((dict(os.environ), os.getcwd(), sys.path, self._folder.name, source, job, arguments))
+        with suppress(ConnectionError):  # `receive` tells why
+            self.send((dict(os.environ), os.getcwd(), sys.path, self._folder.name, source, job, arguments))
 
     def __enter__(self) -> Self:
         return self
@@ -37,11 +43,7 @@ class Worker:
         self.close()
 
     def send(self, message: Any) -> None:
-        try:
-            self._connection.send(message)
-        except ConnectionError:
-            while True:  # until the error that ended it
-                self.receive()
+        self._connection.send(message)
 
     def has_news(self, seconds: float) -> bool:
         return self._connection.poll(seconds)
@@ -50,12 +52,15 @@ class Worker:
         try:
             message = self._connection.recv()
         except (EOFError, ConnectionError):
-            message = RunFailed(
-                f"The process of the task {self._task} died; its output is above.", "TaskFailed"
-            )
+            message = RunFailed(f"The process of the task {self._task} died; its output is above.", FAILED)
         if isinstance(message, EvalrunError):
             raise message
         return message
+
+    def kill(self, pid: int) -> None:
+        """For one that hangs so that it cannot see its connection end."""
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
     def close(self) -> None:
         """The process ends when its connection does."""
@@ -78,6 +83,11 @@ def _started(parent: int) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())]
         # What a task prints must not mix with a summary on stdout, and Ctrl-C is for this process.
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()], start_new_session=True
+            command,
+            env=credentials.without(os.environ),  # /proc shows what a process started with for good
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
         )
     return process, ours

@@ -14,7 +14,7 @@ from evalrun_api.evaluator import Evaluator
 from evalrun_api.inspect_task import CONFIG_NAMES
 
 _FIELDS = {"label", "inspect", "eval_type", "definition", "metrics", "generation", "group_by", "cluster_by"}
-_FIELDS |= {"weight", "max_invalid", "output_columns", "dataset", "overall"}
+_FIELDS |= {"weight", "max_invalid", "output_columns", "dataset", "overall", "grade_truncated"}
 
 
 def check(evaluator: Evaluator) -> None:

@@ -9,7 +9,8 @@ from pydantic import Field
 from evalrun.core.errors import InvalidInput
 from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.base import Record
-from evalrun_api.inspect_task import file_of
+from evalrun_api.inspect_task import Inspect, file_of
+from evalrun_api.provenance import Setup
 
 MOST_FOLDER_BYTES = 2**24
 
@@ -19,6 +20,7 @@ class Source(Record):
     args: dict[str, Any] = Field(default={})
     files: dict[str, str] = Field(default={})
     """A copy of a remote file's folder, in base64. A path is read where it is."""
+    pass_env: list[str] = Field(default=[])
 
     def local_name(self, folder: Path) -> str:
         """The task as Inspect names it on this machine. A copy is unpacked into `folder`."""
@@ -34,22 +36,26 @@ class State(Record):
     format_version: Literal[1] = 1
     source: Source
     code: dict[str, str]
-    """The hash of each file of the task's own that it read, by its path from the task's folder."""
+    """The hash of each file of the task's own that it read, so that all stages run the same task."""
     name: str
-    """Of the driver. It covers the code, the arguments, the settings and Inspect's version."""
+    """Of the driver, within this plan."""
     config: dict[str, Any]
     """The task's GenerateConfig, with the manifest's settings."""
     ratios: list[str] = Field(default=[])
     joint: list[str] = Field(default=[])
     """The metrics that are a weighted mean of the rows' values, and those that are no mean at all."""
+    bounds: dict[str, tuple[float, float]] = Field(default={})
+    setup: Setup = Field(default_factory=Setup)
+    time_limit: int | None = None
+    is_sampled: bool = False
 
 
-def pin(storage: Storage, task: str, args: dict[str, Any]) -> Source:
-    file = file_of(task)
+def pin(storage: Storage, given: Inspect) -> Source:
+    file, source = file_of(given.task), Source(task=given.task, args=given.args, pass_env=given.pass_env)
     if file and not storage.exists(file):
         raise NotFound(f"There is no task file {uris.shown(file)}.", "TaskNotFound")
     if not file or not uris.scheme(file):
-        return Source(task=task, args=args)
+        return source
     folder, files, size = uris.parent(file), {}, 0
     is_listed = uris.scheme(file) not in ("http", "https")
     for uri in (each.uri for each in storage.walk(folder)) if is_listed else [file]:
@@ -64,4 +70,4 @@ def pin(storage: Storage, task: str, args: dict[str, Any]) -> Source:
                     "InvalidSpec",
                 )
             files[name] = base64.b64encode(copy.read_bytes()).decode()
-    return Source(task=task, args=args, files=files)
+    return source.model_copy(update={"files": files})

@@ -14,21 +14,18 @@ from evalrun.core.warnings import warn
 from evalrun.evaluators.inspect_ai import grading, samples, source, turns
 from evalrun.evaluators.inspect_ai.driver import SampleDriver
 from evalrun.evaluators.inspect_ai.messages import Description, Measured
-from evalrun.evaluators.inspect_ai.metric_names import is_spread
 from evalrun.evaluators.inspect_ai.process import Worker
 from evalrun.evaluators.inspect_ai.source import State
 from evalrun.models.pinning import PinnedModel
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO
-from evalrun.tasks.prompts import dialogue, tools
+from evalrun.tasks.prompts import tools
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, PlanInputs, Requirements, Task
 from evalrun.tasks.rows.row import Row
 from evalrun.tasks.verdicts import Inquiry, Oracle
 from evalrun_api.gate import Gate
 from evalrun_api.model import Generation, Judge
+from evalrun_api.provenance import Setup
 from evalrun_api.summary import EvaluatorResult
-
-_REVISION = 1
-"""Part of a sample's key. Raise it when a sample would run otherwise."""
 
 
 class InspectTask(Task):
@@ -37,33 +34,37 @@ class InspectTask(Task):
     @property
     def metrics(self) -> Sequence[MetricInfo]:
         kinds = dict.fromkeys(self._state.ratios, RATIO) | dict.fromkeys(self._state.joint, CORPUS)
-        aggregates = {
-            name: CORPUS if is_spread(name) else kinds.get(name, MEAN) for name in self.metric_names
-        }
-        return [MetricInfo(name, each, is_joint=each is CORPUS) for name, each in aggregates.items()]
+        return [
+            MetricInfo(
+                name,
+                kinds.get(name, MEAN),
+                is_joint=name in self._state.joint,
+                bounds=self._state.bounds.get(name),
+            )
+            for name in self.metric_names
+        ]
 
     def rows(self, inputs: PlanInputs) -> Iterable[Row]:
         evaluator, config = self.evaluator, samples.config_of(self.evaluator)
         assert evaluator.inspect
         samples.check(evaluator)
-        pinned = source.pin(inputs.storage, evaluator.inspect.task, evaluator.inspect.args)
+        pinned = source.pin(inputs.storage, evaluator.inspect)
         epochs = evaluator.generation.samples if evaluator.generation.samples > 1 else None
         with Worker(
             pinned, "describe", name=pinned.task, config=config, epochs=epochs, limit=evaluator.dataset.limit
         ) as worker:
             found: Description = worker.receive()
-        self._check_calls(found, inputs)
-        generation = evaluator.generation.model_dump(exclude={"samples"}, exclude_defaults=True)
-        identity = [
-            pinned.task.rpartition("/")[2],
-            pinned.args,
-            config,
-            generation,
-            found.code,
-            found.versions,
-        ]
-        name = f"inspect/{digest([_REVISION, *identity, pinned.files])}"
-        self._keep(State(source=pinned, code=found.code, name=name, config=found.config))
+        is_sampled = self._check_calls(found, inputs)
+        state = State(
+            source=pinned,
+            code=found.code,
+            name=f"inspect/{evaluator.label}",
+            config=found.config,
+            setup=found.setup,
+            time_limit=found.time_limit,
+            is_sampled=is_sampled,
+        )
+        self._keep(state)
         self.metric_names = self._chosen(found.metrics)
         self._found, self._inputs = found, inputs
         for row, self._sample in samples.rows(evaluator, found.samples):
@@ -76,7 +77,7 @@ class InspectTask(Task):
                 self._found.config.get("max_tokens", 0),
                 driver=self._state.name,
                 script=json.dumps({"sample": self._sample, "epoch": epoch}),
-                setting=dialogue.setting_of(self._inputs.model),
+                draw=row.id,  # a solver may send one prompt for samples whose inputs differ
             )
             for epoch in range(1, self._found.epochs + 1)
         ]
@@ -105,9 +106,7 @@ class InspectTask(Task):
     def driver(self, name: str, model: PinnedModel, judge: Judge | None) -> Driver | None:
         if name != self._state.name:
             return None
-        return SampleDriver(
-            self._state, samples.config_of(self.evaluator), self.evaluator.generation, model, judge
-        )
+        return SampleDriver(self._state, self.evaluator, model, judge)
 
     def inquiries(self, rows: Iterable[AnsweredRow]) -> Iterable[Inquiry]:
         return (each for row in rows for each in grading.inquiries(row, self._state.name) if each)
@@ -127,7 +126,16 @@ class InspectTask(Task):
             expected = [name for name in self.metric_names if name != grading.UNKNOWN_METRIC]
             self.metric_names = list(dict.fromkeys([*self._measured.overall, *expected])) or self.metric_names
         ratios, joint = grading.kinds(self.metric_names, self._measured)
-        self._keep(state.model_copy(update={"ratios": ratios, "joint": joint}))
+        every = [epoch for _, epochs in scored for epoch in epochs]
+        files = {name: content for epoch in every for name, content in epoch["files"].items()}
+        scoring = state.setup.scoring | files | self._measured.files
+        learnt = {
+            "ratios": ratios,
+            "joint": joint,
+            "bounds": self._measured.bounds,
+            "setup": state.setup.model_copy(update={"scoring": scoring}),
+        }
+        self._keep(state.model_copy(update=learnt))
         grading.add_grades(scored, self.metrics, self._measured)
         return [each for each, _ in found]
 
@@ -136,6 +144,12 @@ class InspectTask(Task):
 
     def complete(self, result: EvaluatorResult, events: Counter[Any]) -> EvaluatorResult:
         return grading.completed(result, self._state.joint, self._measured)
+
+    def setup(self) -> Setup:
+        return self._state.setup
+
+    def samples_replies(self, model: PinnedModel | None) -> bool:
+        return self._state.is_sampled
 
     def generation(self, model: PinnedModel | None) -> Generation | None:
         return turns.settings_of(self._state.config, self.evaluator.generation)
@@ -155,7 +169,8 @@ class InspectTask(Task):
             )
         return self.evaluator.metrics or known or [grading.UNKNOWN_METRIC]
 
-    def _check_calls(self, found: Description, inputs: PlanInputs) -> None:
+    def _check_calls(self, found: Description, inputs: PlanInputs) -> bool:
+        """Whether they sample."""
         model, warnings = inputs.model, list(found.warnings)
         try:
             settings = turns.settings_of(found.config, self.evaluator.generation)
@@ -178,3 +193,4 @@ class InspectTask(Task):
             warnings.append("judge.instructions are not added to the prompts of the task's own grader")
         for warning in warnings:
             warn(f"{warning}.")
+        return bool(settings.temperature or any(each.temperature for each in asked))

@@ -1,6 +1,7 @@
 """For prepare: a task's samples, and a trial on the first, which shows what it asks for and how it scores."""
 
 import asyncio
+import re
 from contextlib import chdir, suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from inspect_ai import Task
 from inspect_ai._eval.run import ensure_unique_ids
 from inspect_ai._eval.task.images import capture_task_input_media, materialize_sample_input
+from inspect_ai._util.registry import registry_unqualified_name
 from inspect_ai.dataset import Sample
 from inspect_ai.model import GenerateConfig
 from inspect_ai.scorer._reducer.registry import validate_reducer
@@ -15,12 +17,15 @@ from inspect_ai.util import LimitExceededError
 
 from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.inspect_ai.messages import Answer, Call, Description, Done, Start
-from evalrun.evaluators.inspect_ai.worker import loading, measuring, provider, snapshots
+from evalrun.evaluators.inspect_ai.worker import disarming, loading, measuring, provider, setups, snapshots
 from evalrun.evaluators.inspect_ai.worker.loading import Loaded
 from evalrun.evaluators.inspect_ai.worker.running import Feed
 
 _MOST_TRIAL_CALLS = {"model": 3, "judge": 50}
 _TRIAL_REPLIES = {"model": "ANSWER: A", "judge": "GRADE: C"}
+_GRADER = re.compile("grad|judg|scor", re.IGNORECASE)
+# Of epochs that are all alike, these still give the figure that their name promises.
+_AVERAGES = ("mean", "median", "mode", "majority")
 _UNSUPPORTED = {
     "sample_source": "makes its samples while it runs",
     "early_stopping": "stops early by a rule of its own",
@@ -28,7 +33,12 @@ _UNSUPPORTED = {
 
 
 def describe(
-    loaded: Loaded, name: str, config: dict[str, Any], epochs: int | None, limit: int | None
+    loaded: Loaded,
+    passed: list[str],
+    name: str,
+    config: dict[str, Any],
+    epochs: int | None,
+    limit: int | None,
 ) -> Description:
     task = loaded.task
     chosen = list(task.dataset)[:limit]
@@ -42,22 +52,50 @@ def describe(
             samples = asyncio.run(_pinned(chosen))
     except Exception as error:
         raise InvalidInput(f"The task {name} is not valid: {loading.explained(error)}", "BadTask") from error
+    code, withheld = setups.Code(loaded, name), disarming.drop_variables(passed)
     done, calls = _trial(loaded, samples[0], config)
-    if advice := loading.install_advice(done.error, name):
-        raise InvalidInput(f"The task {name} cannot run: {done.error}{advice}", "MissingExtra")
-    if "pip install" in done.error or "calls a second model" in done.error or "No sandbox" in done.error:
-        raise InvalidInput(f"The task {name} cannot run: {done.error}.", "UnsupportedTask")
+    _check_trial(name, done.error, withheld.variables)
+    epochs, warnings = epochs or task.epochs or 1, _warnings(task)
+    # Headers may be secrets, and this is kept with the plan.
+    settings = merged.model_dump(mode="json", exclude_none=True, exclude={"extra_headers"})
+    reducers = [registry_unqualified_name(each) for each in task.epochs_reducer or []]
+    draws = [each for each in reducers if each.removesuffix("_score") not in _AVERAGES]
+    if epochs > 1 and draws and not any("temperature" in each.config for each in calls["model"]):
+        settings["temperature"] = 1.0
+        warnings.append(
+            f"the {epochs} epochs are sampled at temperature 1, since {draws[0]} tells nothing of greedy "
+            "ones. To change that, set generation.temperature"
+        )
     return Description(
         samples=samples,
-        epochs=epochs or task.epochs or 1,
-        config=merged.model_dump(mode="json", exclude_none=True),
+        epochs=epochs,
+        config=settings,
         code=loaded.code(),
-        versions=_versions(name),
-        metrics=measuring.expected_names(task, done.scores, samples, epochs or task.epochs or 1),
+        setup=code.setup(calls["model"], settings, epochs, _versions(name)),
+        time_limit=min(filter(None, [task.time_limit, task.working_limit]), default=None),
+        metrics=measuring.expected_names(task, done.scores, samples, epochs),
         calls=calls["model"],
         is_graded=bool(calls["judge"]),
-        warnings=_warnings(task),
+        warnings=warnings,
     )
+
+
+def _check_trial(name: str, error: str, withheld: list[str]) -> None:
+    if advice := loading.install_advice(error, name):
+        raise InvalidInput(f"The task {name} cannot run: {error}{advice}", "MissingExtra")
+    if "pip install" in error or "calls a second model" in error or "No sandbox" in error:
+        raise InvalidInput(f"The task {name} cannot run: {error}.", "UnsupportedTask")
+    # A role may get its first call only after a reply that the trial does not give.
+    if others := sorted(
+        each for each in provider.roles_asked - provider.roles_grading if not _GRADER.search(each)
+    ):
+        raise InvalidInput(f"The task {name} cannot run: {provider.unnamed(others[0])}.", "UnsupportedTask")
+    if variable := next((each for each in withheld if each in error), None):
+        raise InvalidInput(
+            f"The task {name} reads {variable}, but its tools and scorers are given no keys. If they may "
+            "have this one, list it in inspect.passEnv.",
+            "InvalidSpec",
+        )
 
 
 def _check(task: Task, name: str, samples: list[Sample]) -> None:
@@ -116,9 +154,12 @@ def _versions(name: str) -> dict[str, str]:
 
 
 def _warnings(task: Task) -> list[str]:
-    found = [f"the judge grades in place of {name}" for name in sorted(provider.replaced)]
+    found = []
     if task.model:
         found.append(f"the task names the model {task.model}, but spec.model answers")
     if task.time_limit or task.working_limit:
-        found.append("the task's limit of time does not apply, since samples wait for each other in a batch")
+        found.append(
+            "the task's limit of time does not apply to a whole sample, since samples wait for each other "
+            "in a batch. It ends only a sample whose own code runs that long at a stretch"
+        )
     return found

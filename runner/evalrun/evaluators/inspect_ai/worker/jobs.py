@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from evalrun.core.errors import EvalrunError, RunFailed
-from evalrun.evaluators.inspect_ai.worker import describing, loading, measuring, provider, running
+from evalrun.evaluators.inspect_ai.process import FAILED
+from evalrun.evaluators.inspect_ai.worker import describing, disarming, loading, measuring, provider, running
+
+_NOT_HIDDEN = "the task's tools could read files with credentials, since this system has no Landlock."
 
 
-def serve(connection: Connection) -> NoReturn:
+def serve(connection: Connection) -> None:
+    """It ends the process."""
     try:
         environment, cwd, sys.path, folder, source, job, arguments = connection.recv()
         os.environ.clear()
@@ -25,11 +29,16 @@ def serve(connection: Connection) -> NoReturn:
         os.chdir(cwd)
         inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=_listen, args=(connection, inbox.put), daemon=True).start()
-        provider.replace_all()
+        # Python's cache misses an edit that keeps a file's size within one second.
+        sys.dont_write_bytecode = True
         loaded = loading.load(source, Path(folder, "task"), arguments.pop("code", None))
         if job == "describe":
-            connection.send(describing.describe(loaded, **arguments))
-        elif job == "measure":
+            connection.send(describing.describe(loaded, source.pass_env, **arguments))
+            return
+        blind = disarming.hide_files(disarming.drop_variables(source.pass_env), folder)
+        loaded.opened.blind = blind or set()
+        provider.notes += [_NOT_HIDDEN] * (blind is None)
+        if job == "measure":
             connection.send(measuring.measure(loaded, **arguments))
         else:
             running.serve(loaded, inbox, connection.send, **arguments)
@@ -37,7 +46,7 @@ def serve(connection: Connection) -> NoReturn:
         connection.send(error)
     except Exception as error:
         traceback.print_exc()
-        connection.send(RunFailed(f"The task failed: {loading.explained(error)}", "TaskFailed"))
+        connection.send(RunFailed(f"The task failed: {loading.explained(error)}", FAILED))
     finally:
         _end()
 

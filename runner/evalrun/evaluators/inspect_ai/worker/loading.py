@@ -1,15 +1,13 @@
 """From a task's name to Inspect's Task, the same in every stage."""
 
-import hashlib
 import importlib
 import itertools
 import os
 import random
 import re
 import sys
-import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import metadata
 from pathlib import Path
@@ -31,9 +29,9 @@ from evalrun.core.errors import EvalrunError, InvalidInput, RunFailed
 from evalrun.evaluators.inspect_ai import names
 from evalrun.evaluators.inspect_ai.source import Source
 from evalrun.evaluators.inspect_ai.worker import provider
+from evalrun.evaluators.inspect_ai.worker.files import INSTALLED, Opened, content_hash
 from evalrun_api.inspect_task import file_of
 
-_INSTALLED = tuple(os.path.realpath(sysconfig.get_path(each)) for each in ("stdlib", "purelib", "platlib"))
 _OURS = ("evalrun", "evalrun_api", "__main__")
 
 
@@ -42,37 +40,42 @@ class Loaded:
     task: Task
     folder: Path | None
     """Of a task in a file."""
-    opened: set[str]
-    """The files below it that have been read so far."""
+    opened: Opened
 
     def code(self) -> dict[str, str]:
-        """The hash of each file that the task has read or imported, but for those of installed packages."""
+        """The hash of each file that the task has imported, or read in its folder. Not installed ones."""
         modules = (
             module for name, module in list(sys.modules.items()) if name.partition(".")[0] not in _OURS
         )
         files = {vars(module).get("__file__") for module in modules if hasattr(module, "__dict__")}
-        own = {os.path.realpath(each) for each in files | self.opened if isinstance(each, str)}
-        own = {each for each in own if not each.startswith(_INSTALLED) and "-packages/" not in each}
-        return {self._named(each): _hash(each) for each in sorted(own) if os.path.isfile(each)}
-
-    def _named(self, file: str) -> str:
-        is_inside = self.folder and Path(file).is_relative_to(self.folder)
-        return os.path.relpath(file, self.folder) if is_inside else file
+        own = {os.path.realpath(each) for each in files if isinstance(each, str)}
+        own = {each for each in own if not each.startswith(INSTALLED) and "-packages/" not in each}
+        for path in self.opened.read - self.opened.written:
+            parts = Path(self.opened.inside(path) or ".outside").parts
+            if not any(part.startswith(".") or part == "__pycache__" for part in parts):
+                own.add(path)
+        return {
+            self.opened.inside(each) or each: content_hash(each)
+            for each in sorted(own)
+            if os.path.isfile(each)
+        }
 
 
 def load(source: Source, folder: Path, code: dict[str, str] | None) -> Loaded:
     """`code` is what prepare found, if it has run."""
     name = source.local_name(folder)
-    file, opened = file_of(name), set[str]()
+    file = file_of(name)
     home = Path(file).resolve().parent if file else None
     for path, expected in (code or {}).items():
-        if not (found := Path(home or "", path)).is_file() or _hash(found) != expected:
+        if not (found := Path(home or "", path)).is_file() or content_hash(found) != expected:
             message = (
                 f"{found} has changed since the run was prepared, or this pod lacks it. Start a new run."
             )
             raise RunFailed(message, "TaskChanged")
-    if home:
-        _note_reads(home, opened)
+    opened = Opened(home)
+    if file:
+        _skip_plugins()
+    provider.replace_all()
     init_active_model(get_model(provider.MODEL), GenerateConfig())
     init_model_roles({role: get_model(each, role=role) for role, each in provider.ROLES.items()})
     try:
@@ -118,7 +121,6 @@ def install_advice(text: str, task: str) -> str:
 
 
 def _from_file(file: Path, name: str, args: dict[str, Any]) -> Task:
-    _skip_plugins()
     known = [each for each, _ in parse_decorators(file, "task")]
     if not name and len(known) != 1:
         raise InvalidInput(
@@ -177,20 +179,3 @@ def _repeatable() -> Iterator[None]:
 
     with patch.object(random.Random, "seed", seeded):
         yield
-
-
-def _note_reads(folder: Path, opened: set[str]) -> None:
-    def note(event: str, details: tuple[Any, ...]) -> None:
-        if event == "open" and not details[2] & (os.O_WRONLY | os.O_RDWR):
-            with suppress(TypeError):  # a descriptor
-                path = Path(os.path.realpath(os.fsdecode(details[0])))
-                parts = path.relative_to(folder).parts if path.is_relative_to(folder) else (".",)
-                if not any(part.startswith(".") or part == "__pycache__" for part in parts):
-                    opened.add(str(path))
-
-    sys.addaudithook(note)
-
-
-def _hash(file: str | Path) -> str:
-    with open(file, "rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:32]

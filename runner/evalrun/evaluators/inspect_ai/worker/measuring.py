@@ -11,15 +11,17 @@ from typing import Any
 from inspect_ai import Task
 from inspect_ai._eval.task.results import ScorerInfo, eval_results
 from inspect_ai.log import EvalResults
-from inspect_ai.scorer import SampleScore, Score
+from inspect_ai.scorer import CORRECT, INCORRECT, NOANSWER, PARTIAL, SampleScore, Score
 from inspect_ai.scorer._scorer import unique_scorer_name
 
+from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.inspect_ai import weights
 from evalrun.evaluators.inspect_ai.messages import Measured
 from evalrun.evaluators.inspect_ai.metric_names import Place, is_spread, named
-from evalrun.evaluators.inspect_ai.worker import snapshots
+from evalrun.evaluators.inspect_ai.worker import credit, snapshots
 from evalrun.evaluators.inspect_ai.worker.loading import Loaded
 
+_GRADES = (CORRECT, INCORRECT, NOANSWER, PARTIAL)
 RowScores = tuple[int | str, list[dict[str, Any]]]
 """A sample's id, and its scores and metadata in each epoch."""
 
@@ -52,6 +54,41 @@ class _Metrics:
             return _values(self.results(rows))
         return {}
 
+    def withhold_credit(self, counts: Sequence[Sequence[bool]]) -> None:
+        void = defaultdict(list)
+        for row, epochs in enumerate(self._rows):
+            for scores, is_counted in zip(epochs, counts[row], strict=True):
+                for name, each in () if is_counted else scores.items():
+                    void[name].append(each.score)
+        for name, given in void.items():
+            least, _ = self._stated_bounds(name) or (0, 0)
+            credit.withhold(given, least, lambda: self.values(range(len(self._rows))))
+
+    def bounds(self, place: Place, statistics: weights.Statistics) -> tuple[float, float] | None:
+        """As its scorer states them, or those of grades and of accuracy. The rows must lie within them."""
+        scores = (
+            epoch[place.scorer].score.value for row in self._rows for epoch in row if place.scorer in epoch
+        )
+        values = [each.get(place.score) if isinstance(each, dict) else each for each in scores]
+        are_grades = values and all(isinstance(each, bool) or each in _GRADES for each in values)
+        bounds = self._stated_bounds(place.scorer) or (
+            (0, 1) if are_grades or place.metric == "accuracy" else None
+        )
+        if bounds and all(
+            bounds[0] * weight <= amount <= bounds[1] * weight for amount, weight in statistics
+        ):
+            return bounds
+        return None
+
+    def _stated_bounds(self, scorer: str) -> tuple[float, float] | None:
+        info = dict(zip(self._names, self._scorers, strict=True)).get(scorer)
+        match info.metadata.get("bounds") if info else None:
+            case None:
+                return None
+            case [int() | float() as least, int() | float() as most] if least < most:
+                return float(least), float(most)
+        raise InvalidInput(f"bounds of the scorer {scorer} must be two numbers, such as (1, 5).", "BadTask")
+
     def is_unscored(self, row: int) -> bool:
         values = [each.score.value for epoch in self._rows[row] for each in epoch.values()]
         return all(isinstance(value, float) and math.isnan(value) for value in values)
@@ -72,6 +109,8 @@ class _Metrics:
 def measure(loaded: Loaded, rows: list[RowScores], groups: list[str | None]) -> Measured:
     warnings.simplefilter("ignore")  # numpy's, about the spread of one row
     metrics = _Metrics(loaded.task, rows)
+    loaded.opened.read.clear()
+    metrics.withhold_credit([[each["counts"] for each in epochs] for _, epochs in rows])
     everything = metrics.results(range(len(rows)))
     names, overall = _names(everything), _values(everything)
     values = cache(metrics.values)
@@ -79,11 +118,8 @@ def measure(loaded: Loaded, rows: list[RowScores], groups: list[str | None]) -> 
     def value(place: Place, subset: Sequence[int]) -> float | None:
         return values(tuple(subset)).get(place)
 
-    found = {
-        name: weights.row_statistics(partial(value, place), len(rows))
-        for place, name in names.items()
-        if not is_spread(name)
-    }
+    found = {name: weights.row_statistics(partial(value, place), len(rows)) for place, name in names.items()}
+    bounds = {name: metrics.bounds(place, each) for place, name in names.items() if (each := found[name])}
     members = defaultdict(list)
     for row, group in enumerate(groups):
         if group is not None:
@@ -96,6 +132,8 @@ def measure(loaded: Loaded, rows: list[RowScores], groups: list[str | None]) -> 
         },
         statistics={name: each for name, each in found.items() if each},
         unscored=list(map(metrics.is_unscored, range(len(rows)))),
+        bounds={name: each for name, each in bounds.items() if each},
+        files=loaded.opened.data(loaded.opened.read),
     )
 
 
@@ -123,6 +161,7 @@ def _values(results: EvalResults) -> dict[Place, float | None]:
         )
         for score in results.scores
         for name, metric in score.metrics.items()
+        if not is_spread(name)
     }
 
 
@@ -130,4 +169,4 @@ def _names(results: EvalResults) -> dict[Place, str]:
     """The headline comes first."""
     places, head = list(_values(results)), results.headline
     headline = head and Place(head.scorer or "", head.score or "", head.reducer or "", head.metric or "")
-    return named(sorted(places, key=lambda each: (is_spread(each.metric), each != headline)))
+    return named(sorted(places, key=lambda each: each != headline))

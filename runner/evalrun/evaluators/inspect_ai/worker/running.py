@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable
@@ -19,11 +20,13 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from evalrun.core.errors import RunFailed
 from evalrun.core.requests import Message
-from evalrun.evaluators.inspect_ai.messages import Answer, Call, Done, Start
+from evalrun.evaluators.inspect_ai.messages import Answer, Call, Done, Ready, Start
+from evalrun.evaluators.inspect_ai.process import FAILED
 from evalrun.evaluators.inspect_ai.worker import provider, snapshots
 from evalrun.evaluators.inspect_ai.worker.loading import Loaded
 from evalrun.evaluators.inspect_ai.worker.provider import Role, Run
 
+_DEFERRED = "the judge stage will score this sample"
 Ask = Callable[[Call, Role], Awaitable[Answer]]
 
 
@@ -33,6 +36,7 @@ class Feed(SampleSource):
     def __init__(self, loaded: Loaded, role: Role | None, ask: Ask, report: Callable[[Done], None]) -> None:
         """It answers the calls of one `role`, or with None those of both."""
         self._task, self._role, self._ask, self._report = loaded.task, role, ask, report
+        self._opened, self._replies = loaded.opened, dict[str, Answer]()
         self._live = {each.id: each for each in loaded.task.dataset}
         self._snapshots: dict[str, dict[str, Any]] = {}
         self._needs_judge = set[str]()
@@ -62,9 +66,7 @@ class Feed(SampleSource):
             **config,
         )
         if not self._is_over:
-            raise RunFailed(
-                f"Inspect stopped: {log.error.message if log.error else log.status}", "TaskFailed"
-            )
+            raise RunFailed(f"Inspect stopped: {log.error.message if log.error else log.status}", FAILED)
 
     def start(self, start: Start) -> None:
         sample = Sample(**start.sample)
@@ -91,30 +93,41 @@ class Feed(SampleSource):
 
     async def sample_complete(self, sample: EvalSample) -> None:
         run = provider.runs.pop((sample.id, sample.epoch))
-        snapshot = self._snapshots.pop(run.key, None)
+        try:
+            done = self._done(run, sample)
+        except Exception as error:  # what a reply holds must not end the other samples
+            done = Done(run.key, f"its result cannot be stored: {error!r}")
+        self._report(done)
+
+    def _done(self, run: Run, sample: EvalSample) -> Done:
+        snapshot, reply = self._snapshots.pop(run.key, None), self._replies.pop(run.key, Answer(0))
+        reply = run.scored_reply(None) if self._role == "judge" else reply
         is_deferred = run.key in self._needs_judge
-        # With score_on_error, a task scores the samples whose solver failed.
+        # With score_on_error, a task scores the samples whose solver failed. They earn nothing.
         is_scored = is_deferred or (self._task.score_on_error and sample.scores)
         error = run.obstacle or (sample.error.message if sample.error and not is_scored else "")
         scores = {name: snapshots.plain(each) for name, each in (sample.scores or {}).items()}
         last = sample.output.choices[0] if sample.output.choices else None
-        done = Done(
+        return Done(
             run.key,
             error,
             {"scores": scores, "metadata": snapshots.plain(sample.metadata)},
             snapshot if is_deferred else None,
             sample.output.completion,
             _thinking(last.message) if last else "",
-            last.stop_reason if last else "stop",
+            reply.outcome,
+            reply.counts
+            and not (sample.error and self._task.score_on_error and _DEFERRED not in sample.error.message),
             _trajectory(sample.messages),
             sample.limit.type if sample.limit else "",
+            self._opened.data(run.scorers_files),
+            (*run.notes, *provider.notes),
         )
-        self._report(done)
 
     async def _asked(self, call: Call, role: Role) -> Answer:
         if role == "judge" and self._role == "model":
             self._needs_judge.add(call.key)
-            raise RuntimeError("the judge stage will score this sample")
+            raise RuntimeError(_DEFERRED)
         return await self._ask(call, role)
 
     def _fed_task(self) -> Task:
@@ -132,6 +145,7 @@ class Feed(SampleSource):
     def _before_scorers(self, state: TaskState) -> None:
         run = provider.runs[state.sample_id, state.epoch]
         run.is_scoring = True
+        self._replies[run.key], run.answers = run.scored_reply(state.output), {}
         if self._role == "model":
             self._snapshots[run.key] = snapshots.take(state)
 
@@ -179,7 +193,7 @@ def serve(
             elif not (answer := waiting.pop(message.ticket)).cancelled():
                 answer.set_result(message)
         except Exception as error:  # the loop would only log it, and the stage would wait for ever
-            send(RunFailed(f"Inspect did not take a sample: {error!r}", "TaskFailed"))
+            send(RunFailed(f"Inspect did not take a sample: {error!r}", FAILED))
 
     def relay(loop: asyncio.AbstractEventLoop, context: contextvars.Context) -> None:
         while True:
@@ -188,6 +202,7 @@ def serve(
     def begin() -> None:
         place = asyncio.get_running_loop(), contextvars.copy_context()
         threading.Thread(target=relay, args=place, daemon=True).start()
+        send(Ready(os.getpid()))
 
     feed = Feed(loaded, role, ask, send)
     feed.run(config, begin)
