@@ -735,6 +735,14 @@ spec:
                           description: Laid over the task's GenerateConfig, under Inspect's names, such as system_message.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        passEnv:
+                          description: Variables with keys that the task's tools and scorers may read, such as TAVILY_API_KEY.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          type: array
                       required:
                       - task
                       type: object
