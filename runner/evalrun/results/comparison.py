@@ -57,7 +57,7 @@ class Comparison:
                 for side, rows in enumerate((self._before, self._after))
             ]
         )
-        self._counted = (self._numbers >= 0).all(axis=1)
+        self._counted: NDArray[np.bool_] = np.asarray((self._numbers >= 0).all(axis=1))
 
     @classmethod
     def read(cls, storage: Storage, first: Result, second: Result, label: str) -> Self:
