@@ -1,13 +1,10 @@
 """Drafts that are kept from call to call, so that a model in memory has its rows read and rendered once."""
 
-import hashlib
 import shutil
 import tempfile
 import threading
 import uuid
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,43 +15,17 @@ from evalrun.models import pinning
 from evalrun.plan import draft as drafts
 from evalrun.plan.draft import Draft
 from evalrun.plan.execution import Execution
-from evalrun.storage import FileInfo, Storage, uris
+from evalrun.storage.watched import WatchedStorage, version
 from evalrun.tasks import metric_functions
 from evalrun_api.spec import EvalRunSpec
 
 _MOST_KEPT = 8
 
 
-class _WatchedStorage(Storage):
-    """Notes the version of all that is read, before it is read."""
-
-    def __init__(self, inner: Storage) -> None:
-        vars(self).update(vars(inner))
-        self._inner = inner
-        self.versions: dict[str, object] = {}
-
-    def exists(self, uri: str) -> bool:
-        return super().exists(self._noted(uri))
-
-    def walk(self, folder: str) -> Iterator[FileInfo]:
-        return super().walk(self._noted(folder))
-
-    def local_copy(self, uri: str) -> AbstractContextManager[Path]:
-        return super().local_copy(self._noted(uri))
-
-    def read(self, uri: str, length: int | None = None) -> bytes:
-        return super().read(self._noted(uri), length)
-
-    def _noted(self, uri: str) -> str:
-        if uri not in self.versions:
-            self.versions[uri] = _version(self._inner, uri)
-        return uri
-
-
 class _WatchedExecution(Execution):
     @cached_property
-    def storage(self) -> _WatchedStorage:
-        return _WatchedStorage(Execution(self.run, self.id).storage)
+    def storage(self) -> WatchedStorage:
+        return WatchedStorage(Execution(self.run, self.id).storage)
 
 
 @dataclass
@@ -76,11 +47,11 @@ _own = _OfThread()
 
 def draft(execution: Execution, folder: Path) -> Draft:
     """As `draft.draft`. A kept one serves while the spec and the files that it came from are the same."""
-    metrics = [version for each in execution.spec.evaluators for version in refresh_own_code(each)]
+    metrics = [code for each in execution.spec.evaluators for code in refresh_own_code(each)]
     if not execution.in_memory or not _can_keep(execution.spec):
         return drafts.draft(execution, folder)
     kept = _own.kept.pop(key := _key(execution, metrics), None)
-    if kept and all(_version(execution.storage, uri) == was for uri, was in kept.versions.items()):
+    if kept and all(version(execution.storage, uri) == was for uri, was in kept.versions.items()):
         shutil.copytree(kept.folder, folder, dirs_exist_ok=True)
         drafted = _renewed(kept.draft, execution)
     else:
@@ -98,12 +69,11 @@ def draft(execution: Execution, folder: Path) -> Draft:
 
 
 def _can_keep(spec: EvalRunSpec) -> bool:
-    """A harness may read files that the storage never sees, unless it has all of them from a mirror."""
-    is_seen = all(
-        not each.inspect and (not each.lm_eval or (each.mirror and not each.lm_eval.include_path))
-        for each in spec.evaluators
+    """A harness's task of the caller's own may read files that the storage never sees."""
+    has_own_task = any(
+        each.inspect or (each.lm_eval and each.lm_eval.include_path) for each in spec.evaluators
     )
-    return is_seen and not all(each.is_recorded for each in spec.evaluators)
+    return not has_own_task and not all(each.is_recorded for each in spec.evaluators)
 
 
 def _key(execution: Execution, metrics: list[str]) -> str:
@@ -135,17 +105,3 @@ def _judge(execution: Execution) -> pinning.PinnedModel:
     with drafts.about("spec.judge"):
         storage, origin = execution.model_storage("judge"), execution.origin or execution.id
         return pinning.pin(storage, execution.model("judge"), origin, gpus=execution.gpus("judge"))
-
-
-def _version(storage: Storage, uri: str) -> object:
-    match uris.scheme(uri):
-        case "hf":
-            return storage.hub.commit(uri)
-        case "" if storage.exists(uri):
-            with suppress(OSError), open(uri, "rb") as file:  # its times may count only whole seconds
-                return hashlib.file_digest(file, "sha256").digest()
-        case "s3" | "gs" | "az" if storage.exists(uri):
-            return storage.blobs(uri).version(uri)
-        case "" | "s3" | "gs" | "az":
-            return sorted((each.uri, each.version) for each in storage.walk(uri))
-    return object()  # a web server tells no version, so it is read each time

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from glob import glob
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import datasets
 from pyarrow import parquet
@@ -15,6 +16,7 @@ from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
 from evalrun.evaluators.lm_eval.patches import Patches
 from evalrun.storage import NotFound, Storage, uris
+from evalrun.storage.watched import WatchedStorage
 from evalrun_api.base import BUCKET_SCHEMES
 
 _FILE_READERS = {"json", "csv", "parquet", "text", "arrow"}
@@ -90,6 +92,12 @@ class Sources:
         elif files:
             changes["data_files"] = self._files(files)
         source = path if path in _FILE_READERS else self._found(path)
+        if isinstance(self.storage, WatchedStorage):
+            revision = quote(str(options.get("revision", "main")), safe="")
+            for each in (
+                _names(files) if files else [source if is_near else f"hf://datasets/{path}@{revision}"]
+            ):
+                self.storage.noted(each)
         with Patches() as patches:
             if any(self._is_near(each) or glob(each) for each in (_names(files) if files else [source])):
                 changes["cache_dir"] = str(self.scratch / "datasets")
