@@ -107,6 +107,7 @@ def pin(
         "adapter": adapter and adapter.identity,
         "tokenizer": tokenizer and tokenizer.identity,
         "dtype": dtype,
+        **({"arithmetic": 2} if dtype in engine.corrected_dtypes else {}),
         "window": window,
         "quantization": model.quantization,
         "remoteCode": trusted,
