@@ -48,7 +48,11 @@ def take(state: TaskState) -> dict[str, Any]:
         "store": dict(state.store.items()),
         "events": [each for each in transcript().events if each.event in _KEPT_EVENTS],
     }
-    return {name: plain(value) for name, value in fields.items()}
+    snapshot = {name: plain(value) for name, value in fields.items()}
+    for event in snapshot["events"]:
+        if event["event"] == "model":  # headers may be secrets, and this is stored
+            event["config"]["extra_headers"] = None
+    return snapshot
 
 
 def restore(state: TaskState, snapshot: dict[str, Any]) -> None:
