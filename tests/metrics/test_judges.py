@@ -25,7 +25,7 @@ def rows(*replies):
 
 def judged(bench, server, rows, eval_type="key2_qa", metric="semantic_judge", **fields):
     evaluator = bench.evaluator(eval_type, rows, metrics=[metric], **fields)
-    return bench.run(evaluator, judge=served(server, {"maxRetries": 0}))
+    return bench.run(evaluator, judge=served(server, {"maxRetries": 0}, revision="1"))
 
 
 def test_verdicts_are_stored_with_reasoning_and_a_rerun_costs_no_tokens(bench):
