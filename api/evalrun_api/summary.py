@@ -62,6 +62,10 @@ class ArenaResult(Record):
     models: dict[str, Standing]
     win_rates: dict[str, dict[str, float]]
     """winRates[model][opponent], for those that met."""
+    undecided: dict[str, dict[str, int]] = Field(default={})
+    """undecided[model][opponent]: battles lost to a failure of the judge, or of a model's request."""
+    games: dict[str, dict[str, int]] = Field(default={})
+    """The battles behind each win rate. Only beside undecided ones, for a gate to weigh those."""
     groups: list[list[str]]
     """Models that are linked by battles. Ratings compare only within a group."""
     warnings: list[str]

@@ -76,7 +76,9 @@ def file_uri(execution: Execution, plan: Plan, *names: str) -> str:
 
 
 def cache_of(execution: Execution, model: PinnedModel) -> ResponseCache:
-    return ResponseCache(execution.storage, execution.spec.output.uri, model.key, model.engine_description.is_remote)
+    return ResponseCache(
+        execution.storage, execution.spec.output.uri, model.key, model.engine_description.is_remote
+    )
 
 
 def load(execution: Execution) -> Plan:

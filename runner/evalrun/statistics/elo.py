@@ -63,6 +63,21 @@ def rate(battles: Battles, models: int, anchor: int | None = None) -> Ratings:
     return Ratings(estimates, [members.tolist() for members in groups], _one_sided(wins, label), wins)
 
 
+def at_worst(wins: Array, undecided: Array, model: int, anchor: int | None, upward: bool) -> float:
+    """The model's rating had it lost its undecided battles, and the anchor won its own; or the reverse."""
+    added = np.zeros_like(wins)
+    if anchor is not None:
+        added[anchor] = undecided[anchor]
+    added[:, model] = undecided[model]
+    wins = wins + (added.T if upward else added)
+    label = bradley_terry.classes(wins + wins.T > 0)
+    members = np.flatnonzero(label == label[model])
+    wins = wins[np.ix_(members, members)]
+    strengths = bradley_terry.fit(wins + bradley_terry.virtual_ties(wins, wins + wins.T))
+    origin = strengths[members == anchor] if anchor in members else strengths
+    return float(CENTRE + _POINTS * (strengths[members == model][0] - origin.mean()))
+
+
 def _one_sided(wins: Array, group: Labels) -> list[int]:
     """Those outside a set of models that trade wins and make up most of their group."""
     label = bradley_terry.classes(wins > 0)

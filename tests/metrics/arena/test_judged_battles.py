@@ -130,3 +130,26 @@ def test_the_examples_run(bench):
     assert command("validate", "-f", needs.ROOT / "examples/arena.yaml").code == 0
     with ScriptedEndpoint(prefers_longer) as server:
         assert bench.run(*arena["spec"]["evaluators"], judge=served(server)).result["arena"]["battles"] == 9
+
+
+def test_a_gate_that_blocks_does_not_pass_when_the_judge_fails_on_the_lost_battles(bench):
+    rows = responses(10, old="xx") + responses(10, new="x")[:6] + responses(10, new="xxx")[6:]
+
+    def failing(request):
+        return (
+            error(400)
+            if "x" in shown(request) and "Question 0" not in request.text
+            else prefers_longer(request)
+        )
+
+    def gated(judge, least):
+        gate = {"evaluator": "task", "metric": "elo", "group": "new", "min": least}
+        evaluator = bench.evaluator("arena", rows, arena={"anchor": "old"}, maxInvalid=1)
+        with ScriptedEndpoint(judge) as server:
+            run = bench.run(evaluator, judge=served(server, {"maxRetries": 0}), gates=[gate])
+        return round(run.result["ratings"]["new"]["value"]), run.summary["gates"][0]["blocking"]
+
+    # 1000 + 400 log10(wins / losses)
+    assert gated(prefers_longer, 1000) == (930, True)
+    assert gated(failing, 1000) == (1241, True)
+    assert gated(failing, 929) == (1241, False)

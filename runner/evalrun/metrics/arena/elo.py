@@ -18,7 +18,7 @@ from evalrun.results import arena_gates
 from evalrun.results.formatting import listed
 from evalrun.statistics.aggregates import WIN_RATE
 from evalrun.tasks import verdicts
-from evalrun.tasks.eval_types import arena_winners
+from evalrun.tasks.eval_types import arena_runs, arena_winners
 from evalrun.tasks.prompts import request_kinds
 from evalrun.tasks.protocol import AnsweredRow, Grade
 from evalrun.tasks.rows.row import Row
@@ -75,7 +75,10 @@ class Tournament:
     def grade(self, answered_rows: Iterable[AnsweredRow], oracle: Oracle | None) -> Iterator[AnsweredRow]:
         """Recorded battles stream through. From the first response on, rows wait for its opponents."""
         held: list[AnsweredRow] = []
+        absent: list[str] = []
         for answered in answered_rows:
+            if answered.row.error and (entry := answered.row.columns.get(arena_runs.COLUMN)):
+                absent.append(entry["model"])
             if not answered.row.error:
                 self.observe(answered.row)
                 if not _is_response(answered.row):
@@ -85,6 +88,9 @@ class Tournament:
             else:
                 yield answered
         self._judge([each for each in held if _is_response(each.row)], oracle)
+        for model in absent:  # its request failed, so it fought none of that question's battles
+            for opponent in self._models - {model}:
+                self._log.add_undecided(model, opponent)
         yield from held
 
     def complete(self, result: EvaluatorResult) -> EvaluatorResult:
@@ -133,6 +139,7 @@ class Tournament:
             given = [oracle(inquiry) for inquiry in _both_orders(first, second)]
         except InvalidRow as cause:
             self._failures.append(failure := verdicts.failure("pairwise_judge", cause))
+            self._log.add_undecided(first.keys["model"], second.keys["model"])
             return [side | {"error": failure.code, "message": failure.message} for side in sides]
         shares = [given[0].value, 1 - given[1].value] if given else [_walkover(first, second)]
         share = self._log.add(first.keys["model"], second.keys["model"], shares, _prompt(first))

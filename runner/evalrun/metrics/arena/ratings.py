@@ -1,6 +1,7 @@
 """Gathering battles, whoever decided them, and summing them up as ratings."""
 
 from array import array
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +23,11 @@ class BattleLog:
         self._prompts: dict[str, int] = {}
         self._numbers, self._shares = array("q"), array("d")
         self._leanings: list[tuple[float, str]] = []
+        self._undecided: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def add_undecided(self, first: str, second: str) -> None:
+        self._undecided[first][second] += 1
+        self._undecided[second][first] += 1
 
     def __len__(self) -> int:
         return len(self._shares)
@@ -76,6 +82,11 @@ class BattleLog:
             },
             win_rates={
                 names[i]: {names[j]: wins[i, j] / games[i, j] for j in ranked if games[i, j]} for i in ranked
+            },
+            undecided={name: dict(sorted(each.items())) for name, each in sorted(self._undecided.items())},
+            games={
+                names[i]: {names[j]: round(games[i, j]) for j in ranked if games[i, j]}
+                for i in (ranked if self._undecided else ())
             },
             groups=groups,
             warnings=_warnings(ratings, groups, [names[index] for index in rated.one_sided], idle),
