@@ -44,4 +44,4 @@ def _call(model, tokenizer, evaluator: dict, output: str) -> tuple[float, float]
     summary = evalrun.evaluate(model, [evaluator], tokenizer, output)
     seconds = time.perf_counter() - started
     assert summary.requests.reused == 0
-    return seconds, summary.origin.inference.busy_seconds
+    return seconds, summary.provenance.inference.busy_seconds

@@ -1,7 +1,6 @@
 """summary.json: the result of one execution."""
 
-from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -166,8 +165,7 @@ class GateResult(Record):
 class Summary(Record):
     format_version: Literal[1] = 1
     uri: str
-    provenance: dict[str, Any]
-    """As stored, and as programs written against version 0.1.0 read it. `origin` is the typed model."""
+    provenance: Provenance
     requests: RequestCounts
     tokens: TokenUse
     judge_requests: RequestCounts | None = None
@@ -185,10 +183,6 @@ class Summary(Record):
     """A gate with stopEarly ended the run. The scores are of some rows only, and are no baseline."""
     warnings: list[str] = Field(default=[])
     """About the run as a whole. Each evaluator has its own."""
-
-    @cached_property
-    def origin(self) -> Provenance:
-        return Provenance.model_validate(self.provenance)
 
     @property
     def is_blocked(self) -> bool:

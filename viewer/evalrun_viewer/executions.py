@@ -46,7 +46,7 @@ class StoredResult(StoredExecution):
     def of(cls, result_id: str, folder: str, result: reading.Result) -> "StoredResult":
         """Raises ValueError for a summary that no run can have written."""
         summary = result.summary
-        provenance = summary.origin
+        provenance = summary.provenance
         if any(each.rows < 1 for each in summary.evaluators.values()):
             raise ValueError("an evaluator has no rows")
         return cls(
@@ -68,7 +68,7 @@ class StoredResult(StoredExecution):
 
     @cached_property
     def provenance(self) -> Provenance:
-        return self.result.summary.origin
+        return self.result.summary.provenance
 
     @cached_property
     def model_key(self) -> tuple[object, ...]:

@@ -101,7 +101,7 @@ def _scores(summary: Summary) -> Table:
 
 
 def _remarks(summary: Summary) -> list[str]:
-    form = summary.origin.model.prompt_form if summary.origin.model else None
+    form = summary.provenance.model.prompt_form if summary.provenance.model else None
     lines = [_PROMPT_FORMS[form]] if form in _PROMPT_FORMS else []
     for label, result in summary.evaluators.items():
         if found := formatting.doubts(result):

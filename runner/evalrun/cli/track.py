@@ -46,8 +46,8 @@ def _stored(loaded: EvalRun | EvalFleet, spec: EvalRunSpec, storage: Storage) ->
         found = stored.below(storage, uris.join(folder, loaded.metadata.name))
     if not found:
         raise InvalidInput(f"No run of {loaded.metadata.name} has a result in {folder}.", "NotFound")
-    summaries = sorted((each.summary for each in found), key=lambda each: each.origin.finished_at)
-    return list({(each.origin.run, each.origin.step): each for each in summaries}.values())
+    summaries = sorted((each.summary for each in found), key=lambda each: each.provenance.finished_at)
+    return list({(each.provenance.run, each.provenance.step): each for each in summaries}.values())
 
 
 def _runs_of(fleet: EvalFleet, present: set[str]) -> set[str]:
@@ -66,7 +66,7 @@ def _parts(loaded: EvalRun | EvalFleet, summaries: list[Summary]) -> list[tuple[
     return [
         (
             template.model_copy(update={"output": template.output.in_fleet(curve)}),
-            [each for each in summaries if (each.origin.step is None) == (curve is None)],
+            [each for each in summaries if (each.provenance.step is None) == (curve is None)],
         )
         for curve in (None, loaded.metadata.name)
     ]

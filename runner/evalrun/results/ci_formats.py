@@ -10,7 +10,7 @@ from evalrun_api.summary import Summary
 
 def junit(summary: Summary) -> str:
     """A gate is a test: it fails if it blocks, and is skipped if it neither passes nor blocks."""
-    suite = ElementTree.Element("testsuite", name=summary.origin.run)
+    suite = ElementTree.Element("testsuite", name=summary.provenance.run)
 
     def case(kind: str, name: str, text: str) -> ElementTree.Element:
         made = ElementTree.SubElement(suite, "testcase", classname=kind, name=formatting.inert(name))
@@ -36,7 +36,7 @@ def junit(summary: Summary) -> str:
 
 
 def markdown(summary: Summary) -> str:
-    origin = summary.origin
+    origin = summary.provenance
     parts = [f"### {_literal(origin.run)}" + (f": {_literal(origin.model.name)}" if origin.model else "")]
     rows = ((_literal(label), _literal(metric), *figures) for label, metric, *figures in _scores(summary))
     parts.append(_table("| Evaluator | Metric | Score | 95% interval | Rows |\n|---|---|--:|--:|--:|", rows))

@@ -40,7 +40,7 @@ class Comparison:
     """Rows are paired by eval_id; rows of equal content, in the order of their files."""
 
     def __init__(self, first: Result, second: Result, label: str, before: Samples, after: Samples) -> None:
-        origins = first.summary.origin, second.summary.origin
+        origins = first.summary.provenance, second.summary.provenance
         self._sources = origins[0].evaluators[label], origins[1].evaluators[label]
         self._differences = cache(partial(setups.differences, *origins, label))
         self._partial = [

@@ -72,7 +72,7 @@ def _row_names(summaries: Sequence[Summary]) -> Iterator[str]:
 
 
 def _order(name: str, summary: Summary) -> tuple[str, int, str]:
-    origin = summary.origin
+    origin = summary.provenance
     return origin.model.name if origin.model else origin.run, origin.step or 0, name
 
 
@@ -82,7 +82,7 @@ def _setups(summaries: Sequence[Summary], label: str, metric: str) -> list[int]:
     numbers: dict[tuple[str, str], dict[int, int]] = {}
     for score in {score for each in parts for score in each}:
         places = [place for place, each in enumerate(parts) if score in each]
-        found = setups.numbered([summaries[place].origin for place in places], *score)
+        found = setups.numbered([summaries[place].provenance for place in places], *score)
         numbers[score] = dict(zip(places, found, strict=True))
     known: dict[Hashable, int] = {}
     keys = (

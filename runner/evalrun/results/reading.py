@@ -32,7 +32,7 @@ def load(storage: Storage, uri: str) -> Result:
     content = storage.read(uri)
     try:
         result = Result(summary=Summary.model_validate(json.loads(content)), found_at=uri)
-        if not result.summary.evaluators.keys() <= result.summary.origin.evaluators.keys():
+        if not result.summary.evaluators.keys() <= result.summary.provenance.evaluators.keys():
             raise ValueError("an evaluator has no provenance")
     except ValueError as error:
         message = (
@@ -46,13 +46,13 @@ def samples(storage: Storage, result: Result, label: str) -> Iterator[dict[str, 
     """Results that were copied elsewhere are read where they are now."""
     written = result.summary.evaluators[label].samples
     within, here = uris.below(uris.parent(result.summary.uri), written), uris.parent(result.found_at)
-    nearby = (uris.join(here, within), uris.join(here, result.summary.origin.execution_id, within))
+    nearby = (uris.join(here, within), uris.join(here, result.summary.provenance.execution_id, within))
     return lines(storage, next(filter(storage.exists, nearby), written), result, label)
 
 
 def lines(storage: Storage, uri: str, result: Result, label: str) -> Iterator[dict[str, Any]]:
     """Raises, at the latest after the last line, if the file is not the one that the summary counted."""
-    counted, described = result.summary.evaluators[label], result.summary.origin.evaluators[label]
+    counted, described = result.summary.evaluators[label], result.summary.provenance.evaluators[label]
     names, rows, valid = described.columns, 0, 0
     needed = {names[part] for part in ("id", "valid", "score", "metrics")}
     with storage.local_copy(uri) as path, path.open("rb") as file:

@@ -82,7 +82,7 @@ class SummaryFiles:
         ):
             uri = uris.join(run.run_folder, name)
             # A score stage that only reprints must not displace a later execution's result.
-            if _finished_at(storage, uri) <= summary.origin.finished_at:
+            if _finished_at(storage, uri) <= summary.provenance.finished_at:
                 storage.write(uri, content)
 
 
@@ -117,6 +117,6 @@ def as_json(summary: Summary) -> str:
 
 def _finished_at(storage: Storage, uri: str) -> str:
     try:
-        return reading.load(storage, uri).summary.origin.finished_at
+        return reading.load(storage, uri).summary.provenance.finished_at
     except InvalidInput:
         return ""

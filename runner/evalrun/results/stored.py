@@ -24,7 +24,7 @@ def below(storage: Storage, folder: str) -> list[Result]:
             files = (entry.uri for entry in entries if entry.uri.endswith(f"/{name}"))
             results = [each for each in pool.map(partial(_load, storage), files) if each]
         if results:
-            return sorted(results, key=lambda each: each.summary.origin.finished_at, reverse=True)
+            return sorted(results, key=lambda each: each.summary.provenance.finished_at, reverse=True)
     if storage.exists(folder):
         return [reading.load(storage, folder)]
     raise NotFound(f"There is no result at or below {uris.shown(folder)}.")
@@ -42,13 +42,13 @@ def _load(storage: Storage, uri: str) -> Result | None:
 
 def model_of(summary: Summary) -> str:
     """A result of recorded replies has no model, and goes by its run."""
-    origin = summary.origin
+    origin = summary.provenance
     name = origin.model.name if origin.model else origin.run
     return name if origin.step is None else f"{name}@{origin.step}"
 
 
 def run_of(summary: Summary) -> str:
-    return f"{summary.origin.namespace}/{summary.origin.run}"
+    return f"{summary.provenance.namespace}/{summary.provenance.run}"
 
 
 def named(results: Sequence[Result], name: str) -> list[Result]:
@@ -77,8 +77,14 @@ def one(results: Sequence[Result], name: str | None) -> Result:
 
 def _names(summary: Summary) -> tuple[str, ...]:
     model = model_of(summary)
-    whole = model if summary.origin.step is None else model.rpartition("@")[0]
-    return run_of(summary), summary.origin.run, model, whole, *(n.rpartition("/")[2] for n in (model, whole))
+    whole = model if summary.provenance.step is None else model.rpartition("@")[0]
+    return (
+        run_of(summary),
+        summary.provenance.run,
+        model,
+        whole,
+        *(n.rpartition("/")[2] for n in (model, whole)),
+    )
 
 
 def _listed(names: Iterable[str]) -> str:

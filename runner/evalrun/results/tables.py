@@ -26,7 +26,7 @@ _BATCH_ROWS = 10_000
 
 def score_rows(summary: Summary) -> list[Row]:
     """An arena's rating of a model is the metric elo, under that model's name. Suites come first."""
-    origin = summary.origin
+    origin = summary.provenance
     head = {"run": origin.run, "model": origin.model and origin.model.name, "step": origin.step}
     head |= {"stopped_early": True} if summary.stopped_early else {}
     rows = []

@@ -190,7 +190,7 @@ def test_rows_of_each_kind_score_alike():
     kinds = [ROWS, pd.DataFrame(ROWS), pd.DataFrame(ROWS).set_index("question"), shuffled]
     summaries = [evalrun.evaluate(parrot, words(each)) for each in kinds]
     assert [values(each) for each in summaries] == [{"exact_match": 0.75}] * 4
-    assert len({each.origin.evaluators["words"].data_hash for each in summaries}) == 1
+    assert len({each.provenance.evaluators["words"].data_hash for each in summaries}) == 1
 
 
 def test_a_frames_cells_keep_their_values():
@@ -225,7 +225,7 @@ def test_a_metric_function_gets_the_row_and_the_reply_in_the_callers_process():
     assert seen == [("one", "one"), ("two", "two"), ("three", "three"), ("four", "no")]
     assert values(summary) == {"exact_match": pytest.approx((1 + 1 + 1 / 3) / 3), "token_f1": 1}
     assert summary.evaluators["words"].errors == {"metric_error": 1}
-    assert summary.origin.evaluators["words"].metrics["exact_match"].lower_is_better
+    assert summary.provenance.evaluators["words"].metrics["exact_match"].lower_is_better
 
 
 @pytest.mark.parametrize(

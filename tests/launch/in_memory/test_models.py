@@ -63,8 +63,8 @@ def test_it_scores_as_its_folder_does(folder, model, monkeypatch):
     own, saved = (evalrun.evaluate(each, [TEXT, ASKED]) for each in (model, folder))
 
     assert perplexity(own) == pytest.approx(perplexity(saved), rel=1e-5)
-    assert own.origin.evaluators == saved.origin.evaluators
-    assert own.origin.model.prompt_form == "chat"
+    assert own.provenance.evaluators == saved.provenance.evaluators
+    assert own.provenance.model.prompt_form == "chat"
     assert list(evalrun.samples(own, "asked").generated_ans) == list(
         evalrun.samples(saved, "asked").generated_ans
     )
@@ -150,7 +150,7 @@ def test_a_changed_tokenizer_counts(model, tokenizer):
     own = copy.deepcopy(tokenizer)
     evalrun.evaluate(model, ASKED, own)
     own.chat_template = "Q: {{ messages[-1].content }}"
-    assert evalrun.evaluate(model, ASKED, own).origin.evaluators["asked"].first_prompt.startswith("Q: ")
+    assert evalrun.evaluate(model, ASKED, own).provenance.evaluators["asked"].first_prompt.startswith("Q: ")
 
 
 def test_an_adapter_counts_while_it_is_on(model, tokenizer):

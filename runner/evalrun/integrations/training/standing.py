@@ -45,7 +45,7 @@ def _merit(result: Summary | EvalRunStatus, gate: Gate) -> float | None:
     if isinstance(result, Summary) and (whole := result.evaluators.get(gate.evaluator)):
         scored = (whole.groups or {}).get(gate.group) if gate.group else whole
         found = scored and scored.metrics.get(gate.metric)
-        described = result.origin.evaluators[gate.evaluator].metrics.get(gate.metric)
+        described = result.provenance.evaluators[gate.evaluator].metrics.get(gate.metric)
         is_lower = bool(described and described.lower_is_better)
     else:
         scores = digest.of(result).scores if isinstance(result, Summary) else result.scores

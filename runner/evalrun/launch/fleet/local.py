@@ -111,7 +111,7 @@ def manifest_of(fleet: EvalFleet, member: Member) -> EvalRun:
 
 
 def _place(name: str, summary: Summary) -> Place:
-    model, step = summary.origin.model, summary.origin.step
+    model, step = summary.provenance.model, summary.provenance.step
     return Place(
         model=model.name if model else name,
         step=step,

@@ -51,7 +51,7 @@ def _comparison(storage: Storage, best: Result, other: Result, label: str) -> Co
 
 
 def _by_columns(storage: Storage, result: Result, label: str) -> Iterator[dict[str, Any]]:
-    added = result.summary.origin.evaluators[label].columns
+    added = result.summary.provenance.evaluators[label].columns
     for sample in reading.samples(storage, result, label):
         own = {name: value for name, value in sample.items() if name not in added.values()}
         yield sample | {added["id"]: digest(own)}

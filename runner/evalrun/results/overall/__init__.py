@@ -21,7 +21,8 @@ def added(summary: Summary, evaluators: Sequence[Evaluator]) -> Summary:
             part = SuitePart(
                 **overall.model_dump(include={"chance", "groups", "design_effect"}),
                 weight=1 if overall.weight is None else overall.weight,
-                metrics=overall.metrics or [next(iter(summary.origin.evaluators[evaluator.label].metrics))],
+                metrics=overall.metrics
+                or [next(iter(summary.provenance.evaluators[evaluator.label].metrics))],
                 score=NO_ESTIMATE,
             )
             score = estimate(summary, _terms(summary, evaluator.label, part, 1))
@@ -53,7 +54,7 @@ def leaderboard_terms(summary: Summary, weights: Mapping[str, float]) -> list[Te
             own = terms(summary, suite.parts)
         else:
             first = next(iter(summary.evaluators[label].metrics))
-            own = [Term(label, first, dataset=summary.origin.evaluators[label].dataset)]
+            own = [Term(label, first, dataset=summary.provenance.evaluators[label].dataset)]
         every += [replace(term, weight=term.weight * weight / total) for term in own]
     return every
 
@@ -74,7 +75,7 @@ def difference(wanted: Sequence[Term], comparison: Callable[[str], Comparison]) 
 
 def _terms(summary: Summary, label: str, part: SuitePart, weight: float) -> list[Term]:
     chances: list[tuple[str | None, float]] = [*part.groups.items()] or [(None, part.chance)]
-    share, dataset = weight / len(chances) / len(part.metrics), summary.origin.evaluators[label].dataset
+    share, dataset = weight / len(chances) / len(part.metrics), summary.provenance.evaluators[label].dataset
     return [
         Term(label, metric, group, share, chance, part.design_effect, dataset)
         for metric in part.metrics

@@ -23,7 +23,7 @@ class Destination(NamedTuple):
 
 
 def destination(tracker: Tracker, summary: Summary) -> Destination:
-    origin = summary.origin
+    origin = summary.provenance
     model = origin.model.name if origin.model else origin.run
     if shared := tracker.run_name or (model if origin.step is not None else None):
         return Destination(shared, digest([origin.namespace, shared]))
@@ -49,7 +49,7 @@ def points(summary: Summary) -> dict[str, float]:
 
 
 def facts(summary: Summary) -> dict[str, str]:
-    origin = summary.origin
+    origin = summary.provenance
     gates = [f"{formatting.subject(gate)}: {gate.verdict}: {gate.message}" for gate in summary.gates]
     known = {
         "run": f"{origin.namespace}/{origin.run}",

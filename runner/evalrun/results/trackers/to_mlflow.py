@@ -26,7 +26,7 @@ def send(delivery: Delivery, summary: Summary) -> bool:
     run = (
         client.get_run(settings.run_id) if settings.run_id else _own_run(client, delivery, settings, summary)
     )
-    run_id, origin = run.info.run_id, summary.origin
+    run_id, origin = run.info.run_id, summary.provenance
     step, points = origin.step or 0, content.points(summary)
 
     def is_new(key: str) -> bool:

@@ -36,7 +36,7 @@ def send(delivery: Delivery, summary: Summary) -> bool:
     assert settings
     if (mode := settings.mode or os.environ.get("WANDB_MODE") or "online") == "disabled":
         return False
-    is_offline, step = mode in ("offline", "dryrun"), summary.origin.step or 0
+    is_offline, step = mode in ("offline", "dryrun"), summary.provenance.step or 0
     destination = content.destination(settings, summary)
     place = {
         "base_url": settings.base_url or os.environ.get("WANDB_BASE_URL"),
@@ -74,7 +74,7 @@ def send(delivery: Delivery, summary: Summary) -> bool:
 
 
 def _manner(settings: Wandb, summary: Summary, is_offline: bool) -> dict[str, Any]:
-    is_shared = bool(settings.run_id or settings.run_name) or summary.origin.step is not None
+    is_shared = bool(settings.run_id or settings.run_name) or summary.provenance.step is not None
     # In shared mode several processes may write to one run at a time.
     mode = "offline" if is_offline else "shared" if is_shared else "online"
     manner = {"mode": mode, "finish_timeout": _FINISH_SECONDS, "finish_timeout_raises": True}

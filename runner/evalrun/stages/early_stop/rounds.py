@@ -113,7 +113,7 @@ class GradedRounds:
         if not isinstance(baseline, reading.Result):
             warn(f"The maxDrop of {gate.evaluator} cannot stop the run: {baseline[1]}.")
             return None
-        names = baseline.summary.origin.evaluators[gate.evaluator].columns
+        names = baseline.summary.provenance.evaluators[gate.evaluator].columns
         by_id: dict[str, list[float]] = defaultdict(list)
         for sample in reading.samples(execution.storage, baseline, gate.evaluator):
             score = sample[names["metrics"]][gate.metric]["score"] if sample[names["valid"]] else np.nan

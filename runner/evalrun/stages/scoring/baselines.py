@@ -44,6 +44,6 @@ class Baselines:
         if absent := [term.name for term in terms if overall.found(summary, term) is None]:
             return "inconclusive", f"the baseline has no score for {formatting.listed(absent)}"
         for term in terms:
-            if obstacle := setups.differences(summary.origin, own, term.evaluator, term.metric).obstacle:
+            if obstacle := setups.differences(summary.provenance, own, term.evaluator, term.metric).obstacle:
                 return "unsound", f"in {term.evaluator} {obstacle}; {_SCORE_ANEW}"
         return result

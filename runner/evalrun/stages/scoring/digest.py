@@ -16,7 +16,7 @@ def of(summary: Summary) -> Digest:
             metric=name,
             **estimate.model_dump(exclude={"stderr"}),
             lower_is_better=bool(
-                (known := summary.origin.evaluators[label].metrics.get(name)) and known.lower_is_better
+                (known := summary.provenance.evaluators[label].metrics.get(name)) and known.lower_is_better
             ),
         )
         for label, result in summary.evaluators.items()

@@ -59,7 +59,7 @@ class _Figures:
         uri = uris.shown(self._baselines.uri(gate.baseline))
         if not (result := self._baselines.result(gate.baseline)):
             return ComparedBaseline(uri=uri)
-        origin = result.summary.origin
+        origin = result.summary.provenance
         return ComparedBaseline(
             uri=uri,
             execution_id=origin.execution_id,
@@ -85,7 +85,7 @@ class _Figures:
 
     def _metric(self, gate: Gate) -> MetricProvenance | None:
         """None for a suite's."""
-        described = self._summary.origin.evaluators.get(gate.evaluator)
+        described = self._summary.provenance.evaluators.get(gate.evaluator)
         return described.metrics[gate.metric] if described else None
 
     def _why_none(self, terms: Sequence[Term]) -> str:
@@ -116,7 +116,7 @@ class _Figures:
     def _drop(self, gate: Gate, terms: Sequence[Term]) -> list[Finding]:
         if not gate.baseline:
             return []
-        baseline = self._baselines.vetted(gate.baseline, terms, self._summary.origin)
+        baseline = self._baselines.vetted(gate.baseline, terms, self._summary.provenance)
         if not isinstance(baseline, Result):
             return [baseline]
         try:
@@ -146,7 +146,9 @@ class _Figures:
         self, gate: Gate, terms: Sequence[Term], baseline: Result, paired: Mapping[str, Comparison]
     ) -> gates.Change:
         both = baseline, self._own
-        is_sample = any(each.summary.origin.evaluators[label].is_sample for each in both for label in paired)
+        is_sample = any(
+            each.summary.provenance.evaluators[label].is_sample for each in both for label in paired
+        )
         if not (metric := self._metric(gate)):
             notes = [f"in {label} {note}" for label, each in paired.items() for note in each.notes()]
             return gates.Change(
@@ -199,11 +201,11 @@ class _Figures:
         }
 
     def _read_rows(self, label: str) -> ScoredRows:
-        described = self._summary.origin.evaluators[label]
+        described = self._summary.provenance.evaluators[label]
         return ScoredRows(samples(self._execution.storage, self._own, label), described)
 
     def _added(self, result: Result, label: str) -> Samples:
-        names = result.summary.origin.evaluators[label].columns
+        names = result.summary.provenance.evaluators[label].columns
         lines = (each for each in samples(self._execution.storage, result, label) if each[names["valid"]])
         return ({part: line.get(name) for part, name in names.items()} for line in lines)
 

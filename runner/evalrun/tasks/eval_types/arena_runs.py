@@ -27,7 +27,7 @@ def _collected(storage: Storage, entrant: Entrant, label: str) -> Iterator[Datas
     if not found or found.eval_type != "arena" or found.ratings is not None:
         message = f"{uris.shown(entrant.uri)} has no evaluator {label} with arena.collect."
         raise InvalidInput(message, "BadSummary")
-    names = result.summary.origin.evaluators[label].columns
+    names = result.summary.provenance.evaluators[label].columns
     for number, sample in enumerate(reading.samples(storage, result, label), 1):
         added = {part: sample.pop(name, None) for part, name in names.items()}
         entry = {
