@@ -44,7 +44,7 @@ def confine() -> None:
 def problem_of(tasks: Any, name: str) -> str:
     from lm_eval.filters import build_filter_ensemble
 
-    from evalrun.evaluators.lm_eval import asking, failures, loading, preparing
+    from evalrun.evaluators.lm_eval import loading, planner, requests
 
     made, imported = [], set(sys.modules)
 
@@ -63,11 +63,11 @@ def problem_of(tasks: Any, name: str) -> str:
             steps = [[step["function"], step] for step in each["filter"]]
             build_filter_ensemble(each["name"], steps)
         if getattr(task, "MULTIMODAL", False):
-            return preparing.MULTIMODAL
+            return planner.MULTIMODAL
         if getattr(task, "UNSAFE_CODE", False) and not _uses_the_sandbox(tasks.task_index[name].yaml_path):
-            return preparing.UNSAFE.partition(". ")[0]
+            return planner.UNSAFE.partition(". ")[0]
         if task.config.output_type == "generate_until":
-            asking.sampling(task.config.generation_kwargs or {})
+            requests.sampling(task.config.generation_kwargs or {})
         if task.config.use_prompt:
             import promptsource  # noqa: F401
     except (Exception, SystemExit) as error:
@@ -75,7 +75,7 @@ def problem_of(tasks: Any, name: str) -> str:
         for module in sys.modules.keys() - imported:
             if module.startswith("lm_eval.tasks."):
                 del sys.modules[module]
-        if package := failures.missing_package(error):
+        if package := loading.missing_package(error):
             return f"it needs `pip install {package}`"
         text = re.sub(r"/[^\s'\"]*/site-packages/(lm_eval/tasks/)?", "", " ".join(str(error).split()))
         return (
@@ -106,12 +106,11 @@ def members(config: Any) -> list[str]:
 def survey() -> list[Any]:
     from lm_eval.tasks import TaskManager
 
-    from evalrun.evaluators.lm_eval import failures, index, modules
-    from evalrun.evaluators.lm_eval.programs import Programs
-    from evalrun.evaluators.lm_eval.surroundings import Surroundings
+    from evalrun.evaluators.lm_eval import index, loading, patches
+    from evalrun.evaluators.lm_eval.runtime import Programs, Runtime
     from evalrun_api.code_execution import CodeExecution
 
-    class WithTheHub(Surroundings):
+    class WithTheHub(Runtime):
         def load_metric(self, real: Any, path: str, *arguments: Any, **options: Any) -> Any:
             """Prepare fetches a metric's script, as it does the data."""
             return super().load_metric(real, path) if path == "code_eval" else SimpleNamespace(compute=None)
@@ -123,7 +122,7 @@ def survey() -> list[Any]:
         if name not in problems:
             entry = entries[name]
             if entry.kind.name in ("TASK", "PY_TASK"):
-                problems[name] = failures.SCRIPT if is_scripted(entry) else problem_of(tasks, name)
+                problems[name] = loading.SCRIPT if is_scripted(entry) else problem_of(tasks, name)
             else:
                 names = sorted(entry.tags) if entry.kind.name == "TAG" else members(entry.cfg["task"])
                 problems[name] = next(filter(None, (of_member(name, each) for each in names)), "")
@@ -144,7 +143,7 @@ def survey() -> list[Any]:
         WithTheHub(Programs(CodeExecution()), Path(folder)).entered(),
     ):
         for name, entry in sorted(entries.items()):
-            file = str(entry.yaml_path.relative_to(modules.BUILT_IN)) if entry.yaml_path else ""
+            file = str(entry.yaml_path.relative_to(patches.BUILT_IN)) if entry.yaml_path else ""
             kind = entry.kind.name.lower().removeprefix("py_")
             short = file.replace(f"/{name}.yaml", "/*.yaml")
             listed.append(index.Listed(name, kind, short, ",".join(sorted(tags[name])), problem(name)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalrun.cli import EXIT_FAILED, flags
 from evalrun.core.errors import EvalrunError, InvalidInput
-from evalrun.evaluators.lm_eval import index, settings
+from evalrun.evaluators.lm_eval import index
 from evalrun.storage import Storage, uris
 from evalrun_api import catalog
 
@@ -23,7 +23,7 @@ def main(
         advice = f"Did you mean {', '.join(near)}?" if near else f"The catalog has {', '.join(known)}."
         raise InvalidInput(f"There is no benchmark {unknown[0]}, and no such lm-eval task. {advice}")
     if tasks:
-        settings.require_release()
+        index.require_release()
     folder = include_path and uris.absolute(include_path, Path.cwd())
     copies: list[tuple[str, Callable[[], str]]] = [
         *(
@@ -55,6 +55,7 @@ def _benchmark(storage: Storage, target: str, name: str) -> str:
 
 
 def _task(storage: Storage, target: str, name: str, include_path: str | None) -> str:
-    from evalrun.evaluators.lm_eval import mirroring
+    from evalrun.evaluators.lm_eval import planner
 
-    return f"{mirroring.copy(storage, target, name, include_path)} copied. Each dataset's own licence holds."
+    count = planner.fill_mirror(storage, target, name, include_path)
+    return f"{count} copied. Each dataset's own licence holds."

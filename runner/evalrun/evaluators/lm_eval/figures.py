@@ -1,6 +1,11 @@
-"""lm-eval's figures, each by the task's own aggregation, with the best interval that we have for it."""
+"""lm-eval's figures, each by the task's own aggregation, with the best interval that we have for it.
+
+One that is no sum over rows, such as BLEU, gets its interval by drawing its rows again.
+"""
 
 import math
+import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,17 +13,27 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import sacrebleu
 from lm_eval.api import metrics
 
-from evalrun.evaluators.lm_eval import bootstrap
 from evalrun.statistics import aggregates, intervals, paired
 from evalrun.statistics.aggregates import MEAN, Aggregate, Array
 from evalrun.statistics.intervals import Observations
+from evalrun.statistics.paired import Difference
 from evalrun_api.summary import Estimate
 
 Aggregation = Callable[[list[Any]], Any]
 Items = Mapping[str, Any]
 """What process_results gave for one row, by our name for the metric."""
+DRAWS, LEAST_ROWS, LEAST_CHANGED = 500, 30, 10
+_MOST_SECONDS_A_DRAW = 0.1
+NEEDS = f"it takes at least {LEAST_ROWS} rows that do not all score alike, and a quick aggregation"
+_SACREBLEU: dict[Any, Callable[[], Any]] = {
+    metrics.bleu: sacrebleu.BLEU,
+    metrics.chrf: sacrebleu.CHRF,
+    metrics.chrfpp: lambda: sacrebleu.CHRF(word_order=2),
+    metrics.ter: sacrebleu.TER,
+}
 
 
 @dataclass(frozen=True)
@@ -113,7 +128,7 @@ class Part:
         if pool not in self._draws:
             numbers = {name: number for number, name in enumerate(sorted(pool))}
             units = [numbers[name] for name in self.clusters] or list(range(len(self.items)))
-            self._draws[pool] = bootstrap.resampled(self.aggregation, self.items, units, len(pool or units))
+            self._draws[pool] = _bootstrap(self.aggregation, self.items, units, len(pool or units))
         return self._draws[pool]
 
 
@@ -138,7 +153,7 @@ class Figure:
         elif not self.is_weighted and (aggregate := self._shared):
             found = intervals.macro(aggregate, seen, self.bounds)
         else:
-            return bootstrap.estimate(value, self._resampled(), self._rows)
+            return _percentile_interval(value, self._resampled(), self._rows)
         return found.model_copy(update={"value": value})
 
     def minus(self, before: "Figure", changed: int) -> paired.Difference:
@@ -149,7 +164,7 @@ class Figure:
             return paired.difference(aggregate, first.rows, second.rows, second.clusters, self.bounds)
         draws = before._resampled(), self._resampled()
         changes = None if draws[0] is None or draws[1] is None else draws[1] - draws[0]
-        return bootstrap.difference(self.value - before.value, changes, self._rows, changed)
+        return _percentile_difference(self.value - before.value, changes, self._rows, changed)
 
     @property
     def _rows(self) -> int:
@@ -191,5 +206,60 @@ class Figure:
             pool = next(each for each in pools if each.issuperset(part.clusters))
             if (found := part.resampled(pool)) is None:
                 return None
-            draws.append(found[orders.setdefault(pool or number, shuffle(bootstrap.DRAWS))])
+            draws.append(found[orders.setdefault(pool or number, shuffle(DRAWS))])
         return np.asarray(self._mean(draws))
+
+
+def _bootstrap(
+    aggregation: Callable[[list[Any]], Any], items: list[Any], units: list[int], count: int
+) -> Array | None:
+    """`units` numbers each item's question, of `count`. Figures with one count get the same draws."""
+    figure_of, random, values = _of_positions(aggregation, items), np.random.default_rng(0), []
+    positions, numbers = np.arange(len(items)), np.array(units)
+    started = time.process_time()
+    with warnings.catch_warnings(action="ignore"):
+        for done in range(1, DRAWS + 1):
+            try:
+                times = np.bincount(random.integers(count, size=count), minlength=count)
+                values.append(float(figure_of(positions.repeat(times[numbers]))))
+            except Exception:  # it may need each row once, or every class
+                return None
+            if time.process_time() - started > 1 + done * _MOST_SECONDS_A_DRAW:
+                return None
+    return np.array(values) if all(map(math.isfinite, values)) else None
+
+
+def _of_positions(aggregation: Callable[[list[Any]], Any], items: list[Any]) -> Callable[[Any], Any]:
+    if aggregation not in _SACREBLEU:
+        return lambda positions: aggregation([items[at] for at in positions.tolist()])
+    # As in sacrebleu's own bootstrap, each sentence is counted once.
+    metric = _SACREBLEU[aggregation]()
+    references, replies = metrics._sacreformat(*list(zip(*items, strict=True))[:2])
+    counts = np.array(metric._extract_corpus_statistics(replies, references))
+    return lambda positions: metric._compute_score_from_stats(counts[positions].sum(0).tolist()).score
+
+
+def _percentile_interval(value: float, draws: Array | None, rows: int) -> Estimate:
+    if draws is None or rows < LEAST_ROWS or not np.ptp(draws):
+        return Estimate(value=value, stderr=None, low=None, high=None)
+    from scipy.special import ndtr, stdtrit
+
+    # Hesterberg's correction: the bootstrap is too narrow on few rows, as the normal curve is.
+    tail = float(ndtr(stdtrit(rows - 1, 0.025) * math.sqrt(rows / (rows - 1))))
+    low, high = np.quantile(draws, [tail, 1 - tail], method="weibull").tolist()
+    return Estimate(value=value, stderr=float(draws.std(ddof=1)), low=min(low, value), high=max(high, value))
+
+
+def _percentile_difference(value: float, draws: Array | None, rows: int, changed: int) -> Difference:
+    found = (
+        _percentile_interval(value, draws, rows)
+        if math.isfinite(value) and changed >= LEAST_CHANGED
+        else None
+    )
+    if not found or not found.stderr:
+        obstacle = f"{NEEDS}, and at least {LEAST_CHANGED} rows that changed"
+        return Difference(rows, intervals.finite(value), obstacle=obstacle)
+    from scipy.special import stdtr
+
+    p_value = 2 * float(stdtr(changed - 1, -abs(value) / found.stderr))
+    return Difference(rows, value, found.stderr, found.low, found.high, p_value)

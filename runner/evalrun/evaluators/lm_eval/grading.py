@@ -1,23 +1,33 @@
-"""From responses to what lm-eval's filters and process_results make of them."""
+"""From responses to what lm-eval's filters and process_results make of them.
+
+lm-eval scores even an empty text, so what a row earned by replies that were no answers is taken away.
+"""
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from lm_eval.api import metrics
 from lm_eval.api.instance import Instance
 
 from evalrun.core.errors import EvalrunError, InvalidRow
-from evalrun.evaluators.lm_eval import asking, credit, figures, state
-from evalrun.evaluators.lm_eval.figures import Items
+from evalrun.evaluators.lm_eval import figures, requests, state
+from evalrun.evaluators.lm_eval.figures import Aggregation, Items
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo
 from evalrun.tasks.rows.row import Row
 
 Filtered = dict[str, list[Any]]
 """By the filter's name, one result for each of a row's instances."""
+UNPARSED = "[invalid]"
+"""What lm-eval's filters leave of a reply in which they find no answer."""
+_OF_TEXTS = (metrics.bleu, metrics.chrf, metrics.chrfpp, metrics.ter)
+_OF_LABELS = (metrics.f1_score, metrics.matthews_corrcoef)
+_NUMBERS = (Real, np.bool_)
 
 
 class _UnknownGreedy:
@@ -36,7 +46,7 @@ def settle_endings(task: Any, answered: AnsweredRow) -> None:
     """lm-eval defines a reply as at most so many tokens, so one that used them all has ended."""
     if answered.replies:
         limits = answered.row.keys.get("limits")  # a plan of version 0.2.0 has none
-        limits = limits or [asking.sampling(task.config.generation_kwargs or {})["max_tokens"]] * len(
+        limits = limits or [requests.sampling(task.config.generation_kwargs or {})["max_tokens"]] * len(
             answered.replies
         )
         answered.replies = [
@@ -54,7 +64,7 @@ def texts_of(answered: AnsweredRow, thinking_tokens: int | None) -> tuple[str, .
 
 def instances_of(task: Any, answered: AnsweredRow, replies: Sequence[str]) -> list[Any]:
     row, instances, texts = answered.row, [], iter(replies)
-    likelihoods = iter(answered.likelihoods.get(asking.LIKELIHOODS, ()))
+    likelihoods = iter(answered.likelihoods.get(requests.LIKELIHOODS, ()))
     # For every choice task lm-eval reads is_greedy, and uses it only for exact_match.
     is_unused = task.OUTPUT_TYPE == "multiple_choice" and "exact_match" not in task.aggregation()
     unknown = False if is_unused and not task.config.process_results else _UnknownGreedy()
@@ -63,7 +73,7 @@ def instances_of(task: Any, answered: AnsweredRow, replies: Sequence[str]) -> li
         responses: list[Any] = [0.0] * repeats
         if kind == "generate_until":
             responses = [next(texts) for _ in range(repeats)]
-        elif kind != asking.EMPTY_TEXT:
+        elif kind != requests.EMPTY_TEXT:
             each = next(likelihoods)
             pair = each.logprob, unknown if each.is_greedy is None else each.is_greedy
             responses = [pair if kind == "loglikelihood" else each.logprob] * repeats
@@ -116,11 +126,11 @@ def earned(task: Any, answered: AnsweredRow, texts: tuple[str, ...], metrics: Se
     blank = None if all(texts) else _filtered(task, answered, ("",) * len(texts))
     for name, result in results.items():
         found = items_of(task, doc, {name: result})
-        if blank and credit.shows_blank(result, blank[name]):
+        if blank and _shows_blank(result, blank[name]):
             for metric, item in items_of(task, doc, {name: blank[name]}).items():
                 if metric in found and _worst(task, metric, item, lower) is not item:
                     found[metric] = _worst(task, metric, found[metric], lower)
-        if credit.is_unparsed(result):
+        if _is_unparsed(result):
             unparsed.update(found)
             for metric, item in found.items():
                 with suppress(InvalidRow):  # the task has its own score for it
@@ -146,7 +156,7 @@ def _zeros(task: Any, planned: Sequence[str]) -> dict[str, Any]:
 def _worst(task: Any, name: str, item: Any, lower: dict[str, bool]) -> Any:
     """A metric that the evaluator leaves out must not cost the row."""
     try:
-        return credit.worst(name, item, figures.aggregation_of(task, name), lower.get(name, False))
+        return _worst_item(name, item, figures.aggregation_of(task, name), lower.get(name, False))
     except InvalidRow:
         if name in lower:
             raise
@@ -182,3 +192,44 @@ def prediction(task: Any, metric: str, results: Filtered | None, likelihoods: Se
         return None
     first, *_ = results.get(metric.rpartition(",")[2]) or next(iter(results.values()))
     return state.strict(state.as_json(first))
+
+
+def _leaves(result: Any) -> Iterator[Any]:
+    if isinstance(result, list | tuple):
+        for each in result:
+            yield from _leaves(each)
+    else:
+        yield result
+
+
+def _is_unparsed(result: Any) -> bool:
+    return {isinstance(each, str) and each == UNPARSED for each in _leaves(result)} == {True}
+
+
+def _shows_blank(result: Any, blank: Any) -> bool:
+    """Whether a filter passed on some of what it makes of empty replies."""
+    return not set(map(repr, _leaves(result))).isdisjoint(map(repr, _leaves(blank)))
+
+
+def _worst_item(name: str, item: Any, aggregation: Aggregation, is_lower: bool) -> Any:
+    """The item of a row that earns nothing. It is `item` itself if that earns nothing already."""
+    if aggregation in _OF_TEXTS:
+        reference, text = item[:2]
+        return (reference, "" if isinstance(text, str) else [""]) if any(_leaves(text)) else item
+    if aggregation in _OF_LABELS and all(isinstance(each, _NUMBERS) for each in item):
+        return (item[0], int(item[0] != 1)) if item[0] == item[1] else item
+    if not is_lower:
+        if isinstance(item, _NUMBERS):
+            return 0.0 if float(item) > 0 else item
+        if isinstance(item, list) and all(isinstance(each, bool | np.bool_) for each in item):
+            return [False] * len(item) if any(item) else item
+        if not _earns(item, aggregation):
+            return item
+    raise InvalidRow("empty_prediction", f"the reply holds no answer, and {name} has no worst score")
+
+
+def _earns(item: Any, aggregation: Aggregation) -> bool:
+    try:
+        return bool(aggregation([item]) > 0)
+    except Exception:  # it needs more rows than one, so a row alone earns nothing
+        return False

@@ -6,8 +6,12 @@ lm-eval itself reads 14,000 YAML files at every start to learn the same.
 import difflib
 from collections.abc import Iterable
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
+
+from evalrun.core import extras
+from evalrun.core.errors import InvalidInput
 
 VERSION = "0.4.13"
 """The release that the table describes, and whose internals this package calls."""
@@ -35,3 +39,10 @@ def built_in() -> dict[str, Listed]:
 def nearest(name: str, known: Iterable[str]) -> list[str]:
     by_lowercase = {each.lower(): each for each in known}
     return [by_lowercase[each] for each in difflib.get_close_matches(name.lower(), by_lowercase, n=5)]
+
+
+def require_release(wanted: str = VERSION) -> None:
+    extras.require("lm-eval", ("lm_eval",), "lmEval")
+    if (found := version("lm_eval")) != wanted:
+        message = f"lmEval needs lm-eval {wanted}, and this is {found}. Run `pip install lm-eval=={wanted}`."
+        raise InvalidInput(message, "MissingExtra")

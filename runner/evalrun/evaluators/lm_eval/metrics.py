@@ -9,7 +9,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from evalrun.core.errors import EvalrunError, InvalidInput
-from evalrun.evaluators.lm_eval import failures, figures, grading, results
+from evalrun.evaluators.lm_eval import figures, grading, loading
 from evalrun.evaluators.lm_eval.loading import Loaded
 from evalrun.evaluators.lm_eval.state import PlannedMetric
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO, Aggregate
@@ -45,7 +45,7 @@ def tried(task: Any, doc: Any, kinds: Sequence[str], repeats: int) -> list[str]:
             if (aggregation := figures.aggregation_of(task, name)).__module__ != metrics.__name__:
                 aggregation([item])
     except Exception as error:  # any other may be the made-up responses' fault
-        if isinstance(error, EvalrunError | ImportError) or failures.missing_package(error):
+        if isinstance(error, EvalrunError | ImportError) or loading.missing_package(error):
             raise
     names = [name for name in declared if name in items or not (items and _is_regular(task))]
     return list(dict.fromkeys([*names, *items]))
@@ -61,7 +61,7 @@ def planned(
 ) -> list[PlannedMetric]:
     """Those that the whole has come first, since the first gives a row its score."""
     known = list(dict.fromkeys(name for names in by_task.values() for name in names))
-    known.sort(key=lambda name: results.weighting(loaded, loaded.name, name) is None)
+    known.sort(key=lambda name: loaded.weighting(loaded.name, name) is None)
     chosen = list(dict.fromkeys(name.removesuffix(",none") for name in wanted)) or known
     if (unknown := [name for name in chosen if name not in known]) or not known:
         problem = f"has no metric {unknown[0]}; it has {'; '.join(known)}" if known else "has no metric"

@@ -1,10 +1,6 @@
 """What an evaluator's other fields mean for an lm-eval task."""
 
-from importlib.metadata import version
-
-from evalrun.core import extras
 from evalrun.core.errors import InvalidInput
-from evalrun.evaluators.lm_eval import index
 from evalrun.tasks.protocol import PlanInputs
 from evalrun_api.evaluator import Evaluator
 
@@ -19,13 +15,6 @@ PLAIN_TEXT = (
     "As in lm-eval, the model's chat template was not applied. For lm-eval's --apply_chat_template, set "
     "model.chatTemplate: true, or pass --apply-chat-template."
 )
-
-
-def require_release(wanted: str = index.VERSION) -> None:
-    extras.require("lm-eval", ("lm_eval",), "lmEval")
-    if (found := version("lm_eval")) != wanted:
-        message = f"lmEval needs lm-eval {wanted}, and this is {found}. Run `pip install lm-eval=={wanted}`."
-        raise InvalidInput(message, "MissingExtra")
 
 
 def check(evaluator: Evaluator) -> None:

@@ -174,3 +174,16 @@ def _names(files: Any) -> list[str]:
             name for each in (files.values() if isinstance(files, dict) else files) for name in _names(each)
         ]
     return [str(files)]
+
+
+def task_folder(storage: Storage, uri: str | None, scratch: Path) -> Path | None:
+    if uri is None:
+        return None
+    if uris.scheme(uri):
+        folder = scratch / "included" / uri.rstrip("/").rpartition("/")[2]
+        copy_folder(storage, uri, folder)
+    else:
+        folder = Path(uri)
+    if not folder.is_dir():
+        raise InvalidInput(f"lmEval.includePath {uris.shown(uri)} is no folder of task files.", "UnknownTask")
+    return folder.resolve()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from evalrun import code
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import Request
-from evalrun.evaluators.lm_eval import settings, state
+from evalrun.evaluators.lm_eval import index, settings, state
 from evalrun.models.pinning import PinnedModel
 from evalrun.statistics import aggregates
 from evalrun.statistics.paired import Difference
@@ -31,7 +31,7 @@ from evalrun_api.provenance import Setup
 from evalrun_api.summary import EvaluatorResult
 
 if TYPE_CHECKING:
-    from evalrun.evaluators.lm_eval.scoring import Scorer
+    from evalrun.evaluators.lm_eval.scorer import Scorer
 
 
 class LmEvalTask(Task):
@@ -45,10 +45,10 @@ class LmEvalTask(Task):
 
     def rows(self, inputs: PlanInputs) -> Iterator[Row]:
         settings.check(self.evaluator)
-        settings.require_release()
-        from evalrun.evaluators.lm_eval import planning
+        index.require_release()
+        from evalrun.evaluators.lm_eval import planner
 
-        planned = planning.plan(self.evaluator, inputs)
+        planned = planner.plan(self.evaluator, inputs)
         self.state, self._prompt_hash = planned.kept.model_dump_json(), planned.prompt_hash
         if self.evaluator.lm_eval and self.evaluator.lm_eval.include_path:
             self._check_own_files()
@@ -136,8 +136,8 @@ class LmEvalTask(Task):
 
     @cached_property
     def _scorer(self) -> "Scorer":
-        settings.require_release(self._kept.release)
-        from evalrun.evaluators.lm_eval import scoring
+        index.require_release(self._kept.release)
+        from evalrun.evaluators.lm_eval import scorer
 
         if not (folder := self._kept.unpacked_at):
             self._scratch = tempfile.TemporaryDirectory()
@@ -146,4 +146,4 @@ class LmEvalTask(Task):
                 self.state = self._kept.model_copy(
                     update={"files": "", "unpacked_at": folder}
                 ).model_dump_json()
-        return scoring.scorer(self.evaluator, Path(folder).resolve(), self._kept.first_docs)
+        return scorer.scorer(self.evaluator, Path(folder).resolve(), self._kept.first_docs)

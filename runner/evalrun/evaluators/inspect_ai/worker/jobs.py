@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from evalrun.core.errors import EvalrunError, RunFailed
 from evalrun.evaluators.inspect_ai.process import FAILED
-from evalrun.evaluators.inspect_ai.worker import describing, disarming, loading, measuring, provider, running
+from evalrun.evaluators.inspect_ai.worker import description, feed, isolation, loading, metrics, provider
 
 _NOT_HIDDEN = "the task's tools could read files with credentials, since this system has no Landlock."
 
@@ -33,15 +33,15 @@ def serve(connection: Connection) -> None:
         sys.dont_write_bytecode = True
         loaded = loading.load(source, Path(folder, "task"), arguments.pop("code", None))
         if job == "describe":
-            connection.send(describing.describe(loaded, source.pass_env, **arguments))
+            connection.send(description.describe(loaded, source.pass_env, **arguments))
             return
-        blind = disarming.hide_files(disarming.drop_variables(source.pass_env), folder)
+        blind = isolation.hide_files(isolation.drop_variables(source.pass_env), folder)
         loaded.opened.blind = blind or set()
         provider.notes += [_NOT_HIDDEN] * (blind is None)
         if job == "measure":
-            connection.send(measuring.measure(loaded, **arguments))
+            connection.send(metrics.measure(loaded, **arguments))
         else:
-            running.serve(loaded, inbox, connection.send, **arguments)
+            feed.serve(loaded, inbox, connection.send, **arguments)
     except EvalrunError as error:
         connection.send(error)
     except Exception as error:

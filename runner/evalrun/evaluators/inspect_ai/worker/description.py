@@ -17,9 +17,9 @@ from inspect_ai.util import LimitExceededError
 
 from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.inspect_ai.messages import Answer, Call, Description, Done, Start
-from evalrun.evaluators.inspect_ai.worker import disarming, loading, measuring, provider, setups, snapshots
+from evalrun.evaluators.inspect_ai.worker import isolation, loading, metrics, provider, setups, snapshots
+from evalrun.evaluators.inspect_ai.worker.feed import Feed
 from evalrun.evaluators.inspect_ai.worker.loading import Loaded
-from evalrun.evaluators.inspect_ai.worker.running import Feed
 
 _MOST_TRIAL_CALLS = {"model": 3, "judge": 50}
 _TRIAL_REPLIES = {"model": "ANSWER: A", "judge": "GRADE: C"}
@@ -52,7 +52,7 @@ def describe(
             samples = asyncio.run(_pinned(chosen))
     except Exception as error:
         raise InvalidInput(f"The task {name} is not valid: {loading.explained(error)}", "BadTask") from error
-    code, withheld = setups.Code(loaded, name), disarming.drop_variables(passed)
+    code, withheld = setups.Code(loaded, name), isolation.drop_variables(passed)
     done, calls = _trial(loaded, samples[0], config)
     _check_trial(name, done.error, withheld.variables)
     epochs, warnings = epochs or task.epochs or 1, _warnings(task)
@@ -73,7 +73,7 @@ def describe(
         code=loaded.code(),
         setup=code.setup(calls["model"], settings, epochs, _versions(name)),
         time_limit=min(filter(None, [task.time_limit, task.working_limit]), default=None),
-        metrics=measuring.expected_names(task, done.scores, samples, epochs),
+        metrics=metrics.expected_names(task, done.scores, samples, epochs),
         calls=calls["model"],
         is_graded=bool(calls["judge"]),
         warnings=warnings,

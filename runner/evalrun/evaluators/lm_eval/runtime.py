@@ -1,20 +1,22 @@
 """What a task's code meets when it reaches outside: for data, for a metric, for NLTK's tables, for a file.
 
-Task files call these libraries directly, so their functions are replaced within `Surroundings.entered`.
+Task files call these libraries directly, so their functions are replaced within `Runtime.entered`.
 """
 
 import builtins
 import io
 import logging
+import math
 import os
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,18 +25,67 @@ import lm_eval.api.task
 import lm_eval.utils
 import numpy as np
 
+from evalrun.code import running
+from evalrun.core.errors import InvalidInput
 from evalrun.core.warnings import warn
-from evalrun.evaluators.lm_eval.modules import TaskModules
-from evalrun.evaluators.lm_eval.patches import Patches
-from evalrun.evaluators.lm_eval.programs import Programs
+from evalrun.evaluators.lm_eval.patches import Patches, TaskModules
 from evalrun.evaluators.lm_eval.sources import Sources, beside, copy_folder
+from evalrun_api.code_execution import CodeExecution
 
-NLTK, METRICS = "nltk_data", "metrics"
-_current: "list[Surroundings]" = []
+_DEFAULT_SECONDS = CodeExecution.model_fields["timeout_seconds"].default
+TASKS, NLTK, METRICS = "tasks", "nltk_data", "metrics"
+_current: "list[Runtime]" = []
 _locks: dict[int, threading.RLock] = {}
 """By process, since a fork may copy a lock that is held."""
 # lm-eval compiles a template anew for every row and example, which is most of its time to build prompts.
 _template = lru_cache(1024)(lm_eval.utils.env.from_string)
+
+
+@dataclass
+class Programs:
+    """Stands in for the hub's metric code_eval, which would run a model's programs in the scoring process."""
+
+    settings: CodeExecution
+    are_run: bool = False
+    """Only while a row is graded. Tasks also try the metric when they are imported."""
+    asked: int = 0
+    timeouts: int = 0
+
+    def passes(self, program: str, timeout: float = 3) -> bool:
+        """The task's own time limit holds, unless the evaluator has another."""
+        self.asked += 1
+        if not self.are_run:
+            return False
+        own = {"timeout_seconds": timeout} if self.settings.timeout_seconds == _DEFAULT_SECONDS else {}
+        status = running.run_program(program, self.settings.model_copy(update=own)).status
+        self.timeouts += status == "timeout"
+        return status == "passed"
+
+    def code_eval(
+        self,
+        predictions: Sequence[Sequence[str]],
+        references: Sequence[str],
+        k: Sequence[int] = (1, 10, 100),
+        num_workers: int = 4,
+        timeout: float = 3,
+    ) -> tuple[dict[str, float], dict[int, Any]]:
+        verdicts = [
+            [self.passes(f"{program}\n{tests}", timeout) for program in programs]
+            for programs, tests in zip(predictions, references, strict=True)
+        ]
+        scores = {
+            f"pass@{draws}": fmean(_pass_at(draws, len(each), sum(each)) for each in verdicts)
+            for draws in k
+            if all(len(each) >= draws for each in verdicts)
+        }
+        return scores, {
+            row: [(at, {"task_id": row, "completion_id": at, "passed": ok}) for at, ok in enumerate(each)]
+            for row, each in enumerate(verdicts)
+        }
+
+
+def _pass_at(draws: int, samples: int, passed: int) -> float:
+    return 1 - math.comb(samples - passed, draws) / math.comb(samples, draws)
 
 
 class Remarks(logging.Handler):
@@ -53,7 +104,7 @@ class Remarks(logging.Handler):
 
 
 @dataclass
-class Surroundings:
+class Runtime:
     programs: Programs
     folder: Path
     """With the folders NLTK and METRICS, from the mirror or the plan."""
@@ -170,3 +221,28 @@ def _in_current(method: str, real: Callable[..., Any], *arguments: Any, **option
     if not _current:
         return real(*arguments, **options)
     return getattr(_current[-1], method)(real, *arguments, **options)
+
+
+def own_files(runtime: Runtime, folder: Path | None) -> dict[str, Path]:
+    """Only those that were opened, since the folder may hold anything. The dataset is not among them."""
+    if folder is None:
+        return {}
+    paths = {Path(name) for name in runtime.opened or () if name.startswith(f"{folder}/")}
+    return {f"{TASKS}/{path.relative_to(folder)}": path for path in paths if path.is_file()}
+
+
+def fetched_files(runtime: Runtime) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for name, script in runtime.metric_scripts.items():
+        files |= {f"{METRICS}/{name}/{path.name}": path for path in script.parent.glob("*.py")}
+    for resource in runtime.nltk_resources:
+        try:
+            folder = Path(str(sys.modules["nltk.data"].find(f"{resource}/")))
+        except LookupError:
+            raise InvalidInput(
+                "The task needs NLTK's sentence splitter, which could not be fetched. Run `python -m "
+                "nltk.downloader punkt_tab`, name its folder in NLTK_DATA, or use `evalrun mirror`.",
+                "MissingExtra",
+            ) from None
+        files |= {f"{NLTK}/{resource}/{path.name}": path for path in folder.iterdir()}
+    return files

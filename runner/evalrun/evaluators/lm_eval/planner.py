@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -15,12 +15,13 @@ from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.requests import GenerationRequest, Request
 from evalrun.core.warnings import warn
-from evalrun.evaluators.lm_eval import asking, failures, loading, metrics, pinning, results, setups, state
+from evalrun.evaluators.lm_eval import index, loading, metrics, requests, settings, setups, state
 from evalrun.evaluators.lm_eval.loading import Loaded
-from evalrun.evaluators.lm_eval.programs import Programs
-from evalrun.evaluators.lm_eval.sources import Sources
-from evalrun.evaluators.lm_eval.surroundings import Surroundings
-from evalrun.storage import Storage
+from evalrun.evaluators.lm_eval.runtime import Programs, Runtime, fetched_files, own_files
+from evalrun.evaluators.lm_eval.sources import Sources, task_folder
+from evalrun.storage import Storage, uris
+from evalrun.tasks.protocol import PlanInputs
+from evalrun.tasks.rows import selection
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 
@@ -36,7 +37,7 @@ Asked = tuple[Row, dict[str, list[Request]]]
 @dataclass
 class Prepared:
     evaluator: Evaluator
-    around: Surroundings
+    runtime: Runtime
     folder: Path | None
     loaded: Loaded
     first_docs: list[Any]
@@ -46,26 +47,26 @@ class Prepared:
     task_setups: dict[str, setups.TaskSetup] = field(default_factory=dict)
     runs_code: bool = False
 
-    def rows(self, name: str, asker: asking.Asker) -> Iterator[Asked]:
+    def rows(self, name: str, asker: requests.Asker) -> Iterator[Asked]:
         within = [
             group.name
             for group in self.loaded.groups.values()
-            if group.name != self.loaded.name and name in results.tasks_under(self.loaded, group.name)
+            if group.name != self.loaded.name and name in self.loaded.tasks_under(group.name)
         ]
         columns = _source_columns(self.loaded.tasks[name])
         for instances in self.built(name, asker.chat_template if asker.is_chat else None):
-            row, requests = _row(name, instances), {}
+            row, asked = _row(name, instances), {}
             question = {key: row.columns[key] for key in columns} if columns <= row.columns.keys() else None
             row.cluster = digest(question or row.columns)
             row.group, row.breakdowns = None if self.loaded.is_single else name, within
             try:
-                requests = asker.requests(instances)
+                asked = asker.requests(instances)
             except InvalidRow as cause:
                 row.refuse(cause)
-            if replies := [r for r in requests.get(asking.REPLIES, ()) if isinstance(r, GenerationRequest)]:
+            if replies := [r for r in asked.get(requests.REPLIES, ()) if isinstance(r, GenerationRequest)]:
                 row.keys["limits"] = [each.max_tokens for each in replies]
                 row.keys["budgets"] = replies[0].thinking_tokens, replies[0].spare_thinking_tokens
-            yield row, requests
+            yield row, asked
 
     def built(self, name: str, chat_template: Callable[..., str] | None) -> list[list[Any]]:
         """Each row's instances."""
@@ -100,23 +101,23 @@ class Prepared:
         self.prompts.append(state.as_json([name, task.VERSION, config.num_fewshot, form, *said]))
 
     def _try(self, name: str, task: Any, row: list[Any]) -> None:
-        before = self.around.programs.asked
-        kinds, opened, files = list(map(asking.kind_of, row)), set[str](), self.task_setups[name].files
+        before = self.runtime.programs.asked
+        kinds, opened, files = list(map(requests.kind_of, row)), set[str](), self.task_setups[name].files
         self._pass_remarks_on()
-        with mock.patch.object(self.around, "opened", opened):
+        with mock.patch.object(self.runtime, "opened", opened):
             self.metrics[name] = metrics.tried(task, row[0].doc, kinds, row[0].repeats)
-        self.around.remarks.taken()  # they are about made-up responses
+        self.runtime.remarks.taken()  # they are about made-up responses
         files.update(filter(Path.is_file, map(Path, opened)))
-        assert self.around.opened is not None
-        self.around.opened.update(map(str, files))
-        uses_sandbox = self.around.programs.asked > before
+        assert self.runtime.opened is not None
+        self.runtime.opened.update(map(str, files))
+        uses_sandbox = self.runtime.programs.asked > before
         if getattr(task, "UNSAFE_CODE", False) and not uses_sandbox:
             raise InvalidInput(f"{name} cannot run: {UNSAFE}.", "BadTask")
         self.runs_code |= uses_sandbox
 
     def _pass_remarks_on(self) -> None:
         """lm-eval warns of each default that a YAML leaves unsaid, which only its author can mend."""
-        for text in self.around.remarks.taken(logging.WARNING if self.folder else logging.ERROR):
+        for text in self.runtime.remarks.taken(logging.WARNING if self.folder else logging.ERROR):
             warn(f"lm-eval says: {text}")
 
 
@@ -130,7 +131,11 @@ def _source_columns(task: Any) -> set[str]:
 def _row(task: str, instances: list[Any]) -> Row:
     text = state.as_json(instances[0].doc)
     doc = state.strict(text)
-    keys = {"task": task, "instances": list(map(asking.kind_of, instances)), "repeats": instances[0].repeats}
+    keys = {
+        "task": task,
+        "instances": list(map(requests.kind_of, instances)),
+        "repeats": instances[0].repeats,
+    }
     if not isinstance(doc, dict) or state.as_json(doc) != text:
         keys["doc"] = text
     columns = doc if isinstance(doc, dict) else {"doc": doc}
@@ -138,21 +143,99 @@ def _row(task: str, instances: list[Any]) -> Row:
 
 
 @contextmanager
-def prepared(
+def _prepared(
     evaluator: Evaluator, storage: Storage, metadata: dict[str, Any], fills_mirror: bool = False
 ) -> Iterator[Prepared]:
     settings = evaluator.lm_eval
     assert settings
-    with tempfile.TemporaryDirectory() as name, failures.explained(settings.task):
+    with tempfile.TemporaryDirectory() as name, loading.explained(settings.task):
         scratch = Path(name)
-        folder = pinning.task_folder(storage, settings.include_path, scratch)
+        folder = task_folder(storage, settings.include_path, scratch)
         sources = Sources(storage, scratch, folder, evaluator.mirror, fills_mirror)
-        around = Surroundings(Programs(evaluator.code_execution), scratch, folder, sources)
-        with around.entered():
+        runtime = Runtime(Programs(evaluator.code_execution), scratch, folder, sources)
+        with runtime.entered():
             tasks = loading.manager(folder, metadata | settings.metadata)
             loading.check_name(tasks, settings.task, folder)
-            around.remarks.taken()  # they may be about any task in the folder
-            around.opened = set()
-            loaded, first_docs = loading.with_data(tasks, settings.task, around)
+            runtime.remarks.taken()  # they may be about any task in the folder
+            runtime.opened = set()
+            loaded, first_docs = loading.with_data(tasks, settings.task, runtime)
             recorded = {name: setups.before_running(task) for name, task in loaded.tasks.items()}
-            yield Prepared(evaluator, around, folder, loaded, first_docs, task_setups=recorded)
+            yield Prepared(evaluator, runtime, folder, loaded, first_docs, task_setups=recorded)
+
+
+@dataclass(frozen=True)
+class Planned:
+    rows: list[Asked]
+    kept: state.State
+    prompt_hash: str
+    figures: dict[str, list[str]]
+    """The metrics that each task and group will have a figure for."""
+
+
+def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planned:
+    spec, rows, forms = inputs.model_spec, list[Asked](), set[bool]()
+    # lm-eval passes its model's arguments on, and RULER's tasks read the tokenizer's name from them.
+    metadata = {"pretrained": spec.tokenizer or spec.name} if spec else {}
+    assert evaluator.lm_eval
+    if evaluator.lm_eval.apply_chat_template:
+        inputs = replace(inputs, model=inputs.model.in_chat_form())
+    has_own_limit = requests.sets_limit(evaluator.lm_eval.gen_kwargs)
+    defaults = requests.model_defaults(inputs, has_own_limit)
+    with _prepared(evaluator, inputs.storage, metadata) as prepared:
+        for name, task in prepared.loaded.tasks.items():
+            forms.add(is_chat := settings.is_chat(evaluator, inputs, task.OUTPUT_TYPE == "generate_until"))
+            rows += prepared.rows(
+                name, requests.Asker(inputs.model, evaluator.generation, is_chat, defaults, has_own_limit)
+            )
+        files = own_files(prepared.runtime, prepared.folder) | fetched_files(prepared.runtime)
+        planned = metrics.planned(prepared.loaded, prepared.metrics, evaluator.metrics)
+        names = [metric.name for metric in planned]
+        kept = state.State(
+            release=index.VERSION,
+            files=state.packed(files),
+            first_docs=state.as_json(prepared.first_docs),
+            metrics=planned,
+            is_chat=any(forms),
+            runs_code=prepared.runs_code,
+            samples_replies=any(
+                getattr(each, "temperature", 0)
+                for _, asked in rows
+                for each in asked.get(requests.REPLIES, ())
+            ),
+            setup=setups.of(prepared.loaded, prepared.task_setups, names, prepared.folder),
+        )
+    for text in settings.warnings(evaluator, inputs, any(forms)):
+        warn(text)
+    if sample := evaluator.dataset.sample:
+        drawn = selection.draw(sample, ((row.id, row.group or "") for row, _ in rows))
+        rows = [rows[position] for position in sorted(drawn)]
+    if len({row.cluster for row, _ in rows}) == len(rows):  # no question repeats
+        for row, _ in rows:
+            row.cluster = None
+    prompts = digest([prepared.prompts, evaluator.generation.model_dump(exclude_defaults=True)])
+    return Planned(rows, kept, prompts, _figures(prepared, names))
+
+
+def _figures(prepared: Prepared, names: list[str]) -> dict[str, list[str]]:
+    loaded = prepared.loaded
+    return {
+        node: [name for name in names if name in given and loaded.weighting(node, name) is not None]
+        for node in (*loaded.groups, *loaded.tasks)
+        for given in [{name for task in loaded.tasks_under(node) for name in prepared.metrics[task]}]
+    }
+
+
+def fill_mirror(storage: Storage, target: str, task: str, include_path: str | None) -> int:
+    """Gives the number of datasets."""
+    fields = {
+        "lmEval": {"task": task, "includePath": include_path},
+        "mirror": target,
+        "dataset": {"limit": 1},
+    }
+    with _prepared(Evaluator.model_validate(fields), storage, {}, fills_mirror=True) as prepared:
+        for name in prepared.loaded.tasks:
+            prepared.built(name, None)
+        for name, path in fetched_files(prepared.runtime).items():
+            storage.write(uris.join(target, "lm-eval", name), path)
+        assert prepared.runtime.sources
+        return len(prepared.runtime.sources.copied)

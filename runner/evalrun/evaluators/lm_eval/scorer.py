@@ -1,0 +1,236 @@
+"""In score: the task again, made from what the plan keeps, and the figures of its tasks and groups."""
+
+import json
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from evalrun.core.errors import EvalrunError, InvalidRow
+from evalrun.core.warnings import warn
+from evalrun.evaluators.lm_eval import figures, grading, loading, requests
+from evalrun.evaluators.lm_eval.figures import Figure, Items, Part
+from evalrun.evaluators.lm_eval.loading import Loaded
+from evalrun.evaluators.lm_eval.runtime import TASKS, Programs, Runtime
+from evalrun.results import formatting
+from evalrun.statistics.intervals import Bounds
+from evalrun.statistics.paired import Difference
+from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Samples
+from evalrun_api.evaluator import Evaluator
+from evalrun_api.gate import Gate
+from evalrun_api.summary import Estimate, EvaluatorResult
+
+_REMARKED = "lm_eval_warning"
+Rows = Mapping[str, Sequence[tuple[str | None, Items]]]
+"""By the task, each row's cluster and items."""
+_Key = tuple[str, str, int]
+"""A row's task, its id, and which of the rows with that id it is."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    evaluator: Evaluator
+    runtime: Runtime
+    loaded: Loaded
+
+    def filtered(self, rows: Iterable[AnsweredRow]) -> Iterator[AnsweredRow]:
+        for name, found in groupby(rows, lambda answered: answered.row.keys["task"]):
+            of_task = list(found)
+            task, valid = self.loaded.tasks[name], [each for each in of_task if not each.row.error]
+            with self.runtime.entered():
+                for each in valid:
+                    grading.settle_endings(task, each)
+                self._filter_ahead(task, valid)
+            self._pass_remarks_on()
+            yield from of_task
+
+    def _filter_ahead(self, task: Any, rows: Sequence[AnsweredRow]) -> None:
+        """After an error, by halves. A row that causes one meets it again when it is graded."""
+        asked = [(each, self._texts(each)) for each in rows]
+        try:
+            found = (
+                grading.filtered(task, [grading.instances_of(task, *each) for each in asked]) if rows else []
+            )
+        except (Exception, SystemExit) as error:
+            _raise_if_fatal(error)
+            if len(rows) > 1:
+                self._filter_ahead(task, rows[: len(rows) // 2])
+                self._filter_ahead(task, rows[len(rows) // 2 :])
+            return
+        for (answered, texts), filtered in zip(asked, found, strict=True):
+            answered.row.keys["filtered"] = {hash(texts): filtered}
+
+    def _texts(self, answered: AnsweredRow) -> tuple[str, ...]:
+        return grading.texts_of(answered, self.evaluator.generation.thinking_tokens)
+
+    def grade(self, answered: AnsweredRow, metrics: Sequence[MetricInfo]) -> list[Grade]:
+        row, programs = answered.row, self.runtime.programs
+        task = self.loaded.tasks[row.keys["task"]]
+        programs.are_run, programs.timeouts = True, 0
+        try:
+            with self.runtime.entered():
+                filtered, items, unparsed = grading.earned(task, answered, self._texts(answered), metrics)
+                row.keys["items"] = pickle.dumps(items)
+            first, *others = (
+                replace(grading.grade(task, metric, items), unparsed=metric.name in unparsed)
+                for metric in metrics
+            )
+        except InvalidRow:
+            raise
+        except (Exception, SystemExit) as error:  # the stage finds out whether a reply or the row is to blame
+            _raise_if_fatal(error)
+            raise RuntimeError(f"lm-eval could not score it: {loading.described(error)}") from error
+        finally:
+            programs.are_run = False
+            remarks = self.runtime.remarks.taken()
+        likelihoods = [each.logprob for each in answered.likelihoods.get(requests.LIKELIHOODS, ())]
+        happened = {
+            "prompt_cut": answered.is_prompt_cut,
+            "code_timeout": programs.timeouts,
+            _REMARKED: remarks,
+        }
+        details = {"loglikelihoods": likelihoods, "warnings": remarks}
+        first = replace(
+            first,
+            pred=grading.prediction(task, metrics[0].name, filtered, likelihoods),
+            details=(first.details or {}) | {name: value for name, value in details.items() if value},
+            notes=tuple(note for note, count in happened.items() if count),
+        )
+        return [first, *others]
+
+    def completed(
+        self, result: EvaluatorResult, events: Counter[Any], metrics: Sequence[MetricInfo]
+    ) -> EvaluatorResult:
+        with loading.explained(self.loaded.name), self.runtime.entered():
+            rows = by_task((task, cluster, pickle.loads(items)) for task, _, cluster, items in events)
+            # A metric that only some rows have may have escaped prepare.
+            seen = [] if self.evaluator.metrics else [n for each in rows.values() for _, r in each for n in r]
+            bounds = {each.name: each.bounds for each in metrics}
+            bounds |= dict.fromkeys(name for name in seen if name not in bounds)
+            done = completed(self.loaded, result, rows, bounds)
+        self._pass_remarks_on()
+        if count := result.notes.get(_REMARKED):
+            warn(f"lm-eval warned as it scored {count} of {result.rows} rows. Their details say of what.")
+        return done
+
+    def difference(
+        self, gate: Gate, before: Samples, after: Samples, metrics: Sequence[MetricInfo]
+    ) -> Difference:
+        bounds = next((each.bounds for each in metrics if each.name == gate.metric), None)
+        with loading.explained(self.loaded.name), self.runtime.entered():
+            node = gate.group or self.loaded.name
+            return difference(self.loaded, node, gate.metric, before, after, bounds)
+
+    def _pass_remarks_on(self) -> None:
+        for text in self.runtime.remarks.taken():
+            warn(f"lm-eval says: {text}")
+
+
+def _raise_if_fatal(error: BaseException) -> None:
+    if isinstance(error, EvalrunError) or loading.is_termination(error):
+        raise error
+
+
+def scorer(evaluator: Evaluator, scratch: Path, first_docs: str) -> Scorer:
+    """`scratch` holds the plan's files."""
+    return _scorer(evaluator.model_dump_json(), scratch, first_docs)
+
+
+@lru_cache(maxsize=1)
+def _scorer(fields: str, scratch: Path, first_docs: str) -> Scorer:
+    evaluator = Evaluator.model_validate_json(fields)
+    settings = evaluator.lm_eval
+    assert settings
+    folder = scratch / TASKS if settings.include_path else None
+    runtime = Runtime(Programs(evaluator.code_execution), scratch, folder)
+    with loading.explained(settings.task), runtime.entered():
+        tasks = loading.manager(folder, settings.metadata)
+        loading.check_name(tasks, settings.task, folder)
+        loaded = loading.without_data(tasks, settings.task, json.loads(first_docs))
+    runtime.remarks.taken()  # prepare heard the same
+    return Scorer(evaluator, runtime, loaded)
+
+
+def _figures(loaded: Loaded, rows: Rows, bounds: Mapping[str, Bounds]) -> Callable[[str, str], Figure | None]:
+    @cache
+    def part(task: str, metric: str) -> Part:
+        of_task = rows.get(task, ())
+        size = max(Counter(name for _, row in of_task for name in row).values(), default=0)
+        items = [row[metric] for _, row in of_task if metric in row]
+        clusters = [cluster for cluster, row in of_task if cluster and metric in row]
+        return Part(figures.aggregation_of(loaded.tasks[task], metric), items, size, clusters)
+
+    def figure(node: str, metric: str) -> Figure | None:
+        if (is_weighted := loaded.weighting(node, metric)) is None:
+            return None
+        parts = [each for task in loaded.tasks_under(node) if (each := part(task, metric)).items]
+        return Figure(parts, is_weighted, bounds[metric]) if parts else None
+
+    return figure
+
+
+def completed(
+    loaded: Loaded, result: EvaluatorResult, rows: Rows, metrics: Mapping[str, Bounds]
+) -> EvaluatorResult:
+    figure, bare = _figures(loaded, rows, metrics), list[str]()
+
+    def estimates(node: str) -> dict[str, Estimate]:
+        found = {name: each.estimate() for name in metrics if (each := figure(node, name))}
+        place = "" if node == loaded.name else f" in {node}"
+        bare.extend(name + place for name, e in found.items() if e.value is not None and e.low is None)
+        return found
+
+    overall = estimates(loaded.name)
+    groups = {
+        name: group.model_copy(update={"metrics": estimates(name)})
+        for name, group in (result.groups or {}).items()
+    }
+    warnings = [text for text in result.warnings if not text.startswith("No interval for")]
+    if bare:
+        why = f"too few rows, or an unknown range. For a figure that is no sum over rows, {figures.NEEDS}"
+        warnings.append(f"No interval for {formatting.listed(bare)}: {why}.")
+    return result.model_copy(
+        update={"metrics": overall, "groups": groups or None, "macro": None, "warnings": warnings}
+    )
+
+
+def difference(
+    loaded: Loaded, node: str, metric: str, before: Samples, after: Samples, bounds: Bounds
+) -> Difference:
+    """On the rows that both have. Each sample holds its item as JSON."""
+    (first, _), (second, clusters) = (_items(loaded, metric, each) for each in (before, after))
+    tasks = set(loaded.tasks_under(node))
+    shared = sorted(key for key in first.keys() & second.keys() if key[0] in tasks)
+
+    def figure(items: Mapping[_Key, str]) -> Figure | None:
+        rows = by_task((key[0], clusters[key[1]], {metric: json.loads(items[key])}) for key in shared)
+        return _figures(loaded, rows, {metric: bounds})(node, metric)
+
+    old, new = figure(first), figure(second)
+    if not old or not new:
+        return Difference(pairs=0)
+    return new.minus(
+        old, changed=len({clusters[key[1]] or key for key in shared if first[key] != second[key]})
+    )
+
+
+def _items(loaded: Loaded, metric: str, samples: Samples) -> tuple[dict[_Key, str], dict[str, str | None]]:
+    """Also each id's cluster."""
+    found, clusters, seen = {}, {}, Counter[str]()
+    for sample in samples:
+        seen[sample["id"]] += 1
+        clusters[sample["id"]] = sample.get("cluster")
+        if item := sample["details"].get(metric, {}).get("item"):
+            found[sample.get("group") or loaded.name, sample["id"], seen[sample["id"]]] = item
+    return found, clusters
+
+
+def by_task(rows: Iterable[tuple[str, str | None, Items]]) -> Rows:
+    gathered = defaultdict(list)
+    for task, cluster, items in rows:
+        gathered[task].append((cluster, items))
+    return gathered
