@@ -35,11 +35,13 @@ class ResultComparison:
     def _pairs(self, metric: str) -> list[RowPair]:
         """The rows that got worse come first, then those that got better."""
         before, after = self._before.scores(metric), self._after.scores(metric)
-        partners, sign, pairs = {row.key: row for row in self._before.rows}, self._sign(metric), []
-        for row in self._after.rows:
-            if partner := partners.get(row.key):
-                scores = before[partner.line - 1], after[row.line - 1]
-                pairs.append(RowPair(partner, row, scores, _change(*scores, sign)))
+        sign, pairs = self._sign(metric), []
+        for first, second in (self._whole.lines - 1).tolist():
+            rows, scores = (
+                (self._before.rows[first], self._after.rows[second]),
+                (before[first], after[second]),
+            )
+            pairs.append(RowPair(*rows, scores, _change(*scores, sign)))
         return sorted(pairs, key=lambda pair: CHANGES.index(pair.change))
 
     def _losses(self, metric: str) -> list[tuple[str, Difference]]:

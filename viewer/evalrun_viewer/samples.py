@@ -1,4 +1,4 @@
-"""One evaluator's samples, ready to be filtered, searched and paired. Only their outline stays in memory."""
+"""One evaluator's samples, ready to be filtered and searched. Only their outline stays in memory."""
 
 from array import array
 from collections import Counter
@@ -20,8 +20,6 @@ _NOT_SEARCHED = ("id", "metrics", "valid", "score")
 @dataclass(frozen=True, slots=True)
 class IndexedRow:
     line: int
-    key: tuple[str, int]
-    """Its eval_id, and which of the rows with that id it is."""
     marks: tuple[str, ...]
     groups: tuple[str, ...]
 
@@ -31,10 +29,8 @@ class SampleIndex:
         self._described, names = described, described.columns
         self._samples, self._texts = Spool(), Spool()
         self.rows: list[IndexedRow] = []
-        seen: Counter[str] = Counter()
         skipped, fields = {names[part] for part in _NOT_SEARCHED}, dict[str, Any]()
         for line, sample in enumerate(samples, 1):
-            seen[row_id := sample[names["id"]]] += 1
             outcome = cards.outcome(sample[names["score"]], sample[names["valid"]], described)
             marks = cards.marks(outcome, sample[names["flags"]])
             groups = tuple(filter(None, [sample.get(names["group"]), *sample.get(names["breakdowns"], ())]))
@@ -42,7 +38,7 @@ class SampleIndex:
             fields |= searched
             self._samples.add(sample)
             self._texts.add(_folded(searched))
-            self.rows.append(IndexedRow(line, (row_id, seen[row_id]), tuple(marks), groups))
+            self.rows.append(IndexedRow(line, tuple(marks), groups))
         self.fields = list(fields)
         self.counts = Counter(mark for row in self.rows for mark in row.marks)
 

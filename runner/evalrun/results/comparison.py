@@ -1,7 +1,7 @@
 """Two results of one evaluator, paired row by row. Samples stream through; only their numbers are kept."""
 
 import copy
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Self
@@ -19,6 +19,7 @@ from evalrun_api.summary import Estimate
 
 # A row that fits neither model's window hides no difference between them.
 _TOO_LONG = "prompt_too_long"
+_Ids = Sequence[str] | NDArray[np.bytes_]
 
 
 class NoWorstScore(Exception):
@@ -36,9 +37,25 @@ class Flip:
     after: float | None
 
 
-class Comparison:
-    """Rows are paired by eval_id; rows of equal content, in the order of their files."""
+def pair_rows(first_ids: _Ids, second_ids: _Ids) -> NDArray[np.intp]:
+    """Of each row that both have, in the second's order: its index in the first, and in the second.
 
+    Rows pair by eval_id; rows of equal content, in the order of their files.
+    """
+    _, *places = np.intersect1d(_keys(first_ids), _keys(second_ids), assume_unique=True, return_indices=True)
+    return np.column_stack(places)[np.argsort(places[1])]
+
+
+def _keys(ids: _Ids) -> NDArray[np.bytes_]:
+    """For every row: its id, and which of the rows with that id it is."""
+    texts = ids if isinstance(ids, np.ndarray) else np.array([each.encode() for each in ids], "S")
+    order = np.argsort(texts, kind="stable")
+    ordered, repeats = texts[order], np.empty(len(order), np.intp)
+    repeats[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return np.strings.add(np.strings.add(texts, b":"), repeats.astype("S10"))
+
+
+class Comparison:
     def __init__(self, first: Result, second: Result, label: str, before: Samples, after: Samples) -> None:
         origins = first.summary.provenance, second.summary.provenance
         self._sources = origins[0].evaluators[label], origins[1].evaluators[label]
@@ -47,15 +64,10 @@ class Comparison:
             name for name, each in (("first", first), ("second", second)) if each.summary.stopped_early
         ]
         self._before, self._after = map(ScoredRows, (before, after), self._sources)
-        keys = self._before.keys(), self._after.keys()
-        _, *places = np.intersect1d(*keys, assume_unique=True, return_indices=True)
-        self._lines = np.column_stack(places)[np.argsort(places[1])] + 1
+        self.lines = pair_rows(self._before.ids, self._after.ids) + 1
         """Of each row that both have: its line in the first, and in the second."""
         self._numbers = np.column_stack(
-            [
-                rows.numbers()[self._lines[:, side] - 1]
-                for side, rows in enumerate((self._before, self._after))
-            ]
+            [rows.numbers()[self.lines[:, side] - 1] for side, rows in enumerate((self._before, self._after))]
         )
         self._counted: NDArray[np.bool_] = np.asarray((self._numbers >= 0).all(axis=1))
 
@@ -71,7 +83,7 @@ class Comparison:
         worst = copy.copy(self)
         worst._counted = np.ones_like(self._counted)
         for place in np.flatnonzero((self._numbers < 0).all(axis=1)):
-            first, second = self._lines[place]
+            first, second = self.lines[place]
             errors = {self._before.invalid[first].error, self._after.invalid[second].error}
             worst._counted[place] = second not in unasked and errors != {_TOO_LONG}
         return worst
@@ -101,7 +113,7 @@ class Comparison:
     def failed_share(self, group: str | None) -> float:
         """The part that those pairs have in a figure that is no sum over rows."""
         places = np.flatnonzero(self._chosen(group) & (self._numbers < 0).any(axis=1))
-        rows = (self._after.invalid.get(b) or self._before.invalid[a] for a, b in self._lines[places])
+        rows = (self._after.invalid.get(b) or self._before.invalid[a] for a, b in self.lines[places])
         return self._after.share(group, [row.group for row in rows])
 
     def difference(self, metric: str, group: str | None = None) -> paired.Difference:
@@ -128,7 +140,7 @@ class Comparison:
             return self._counted
         invalid = [line for line, row in self._after.invalid.items() if group in row.groups]
         is_valid_there = np.isin(self._numbers[:, 1], self._after.within(group))
-        return np.asarray(self._counted & (is_valid_there | np.isin(self._lines[:, 1], invalid)))
+        return np.asarray(self._counted & (is_valid_there | np.isin(self.lines[:, 1], invalid)))
 
     def _paired(self, metric: str, group: str | None) -> tuple[Aggregate, Array, Array, list[str]]:
         aggregate, chosen = self._after.aggregate(metric), self._chosen(group)
@@ -142,7 +154,7 @@ class Comparison:
             statistics[side] = np.vstack([statistics[side], extreme])  # where number -1 finds it
         # Rows that either result knows to belong together are not independent.
         side = int(bool(self._after.clusters))
-        rows, places = sides[side], zip(numbers[:, side], self._lines[chosen, side], strict=True)
+        rows, places = sides[side], zip(numbers[:, side], self.lines[chosen, side], strict=True)
         clusters = [
             rows.clusters[number] if number >= 0 else rows.invalid[line].cluster or ""
             for number, line in (places if rows.clusters else ())

@@ -63,13 +63,6 @@ class ScoredRows:
         self.ids = np.array(ids, "S")
         """Of every line, valid or not."""
 
-    def keys(self) -> NDArray[np.bytes_]:
-        """For every line: its eval_id, and which of the lines with that id it is."""
-        order = np.argsort(self.ids, kind="stable")
-        ordered, repeats = self.ids[order], np.empty(len(order), np.intp)
-        repeats[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-        return np.strings.add(self.ids, repeats.astype("S10"))
-
     def numbers(self) -> NDArray[np.intp]:
         """For every line: its row's number, or -1 if it is invalid."""
         found = np.full(len(self.ids), -1)

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,6 +19,7 @@ from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.results import early_gates, reading
+from evalrun.results.comparison import pair_rows
 from evalrun.results.overall.combining import Term
 from evalrun.stages.scoring import provenance
 from evalrun.stages.scoring.answered_rows import answered_row
@@ -104,7 +105,7 @@ class GradedRounds:
             yield from (pickle.load(file) for _ in range(count))
 
     def _baseline_scores(self, gate: Gate, ids: list[str]) -> Array | None:
-        """Paired as a comparison pairs them: by id, and rows of equal content in the order of their files."""
+        """By row. NaN where the baseline lacks the row, or has no score for it."""
         if gate.baseline is None:
             return None
         execution, term = self._execution, Term(gate.evaluator, gate.metric, gate.group)
@@ -114,15 +115,13 @@ class GradedRounds:
             warn(f"The maxDrop of {gate.evaluator} cannot stop the run: {baseline[1]}.")
             return None
         names = baseline.summary.provenance.evaluators[gate.evaluator].columns
-        by_id: dict[str, list[float]] = defaultdict(list)
+        their_ids, theirs = [], []
         for sample in reading.samples(execution.storage, baseline, gate.evaluator):
             score = sample[names["metrics"]][gate.metric]["score"] if sample[names["valid"]] else np.nan
-            by_id[sample[names["id"]]].append(score)
-        seen, scores = Counter[str](), np.full(len(ids), np.nan)
-        for at, id_ in enumerate(ids):
-            if seen[id_] < len(by_id.get(id_, ())):
-                scores[at] = by_id[id_][seen[id_]]
-            seen[id_] += 1
+            their_ids.append(sample[names["id"]])
+            theirs.append(score)
+        scores, (there, here) = np.full(len(ids), np.nan), pair_rows(their_ids, ids).T
+        scores[here] = np.array(theirs, float)[there]
         return _bounded(scores, gate)
 
 
