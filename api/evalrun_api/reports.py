@@ -207,7 +207,7 @@ class Notified(Record):
     message: str
 
 
-class TurnEnded(Record):
+class BookingEnded(Record):
     """From a pod that serves several runs: it is through with this one."""
 
     kind: Literal["turn"] = "turn"
@@ -223,7 +223,7 @@ class Spent(Record):
     tokens: TokenUse
 
 
-Report = Notified | Planned | Progress | Waiting | Digest | Failed | Scanned | Spent | TurnEnded | Compared
+Report = Notified | Planned | Progress | Waiting | Digest | Failed | Scanned | Spent | BookingEnded | Compared
 _REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
 
 

@@ -16,7 +16,7 @@ STAGE_LABEL = f"{GROUP}/stage"
 NODES_LABEL = f"{GROUP}/nodes"
 EXECUTION_LABEL = f"{GROUP}/execution"
 NAME_ANNOTATION = f"{GROUP}/run-name"
-TURNS_ANNOTATION = f"{GROUP}/turns"
+BOOKINGS_ANNOTATION = f"{GROUP}/turns"
 """On a Job that runs share: a JSON object of their names, in their order, each with its ticket."""
 MAX_LABEL = 63
 

@@ -35,8 +35,8 @@ class FleetController(BaseController):
         with contextlib.suppress(ValidationError):  # decide reports it
             followed = paired_tests.followed_job(fleet) or scanning.job_name(fleet)
             seen = await observe_jobs(self._kube, fleet, followed, fleet.uid)
-            scans = dataclasses.replace(seen, jobs=[job for job in seen.jobs if not sharing.turns(job)])
-            shared = [Observed([job], await self._pods(job)) for job in seen.jobs if sharing.turns(job)]
+            scans = dataclasses.replace(seen, jobs=[job for job in seen.jobs if not sharing.bookings(job)])
+            shared = [Observed([job], await self._pods(job)) for job in seen.jobs if sharing.bookings(job)]
             return FleetObserved(runs, scans, shared_jobs=shared)
         return FleetObserved(runs, Observed())
 
@@ -80,7 +80,7 @@ class FleetController(BaseController):
         for wanted in engines.create:
             if await self._create_job(namespace, wanted):  # a run's own Job may pass, or else shows why not
                 await self._delete_job(namespace, wanted.name)
-                await self._assign(observed.runs[next(iter(sharing.turns(wanted.job)))], None)
+                await self._assign(observed.runs[next(iter(sharing.bookings(wanted.job)))], None)
 
     async def _assign(self, run: Run, job: str | None) -> None:
         """A run that changed meanwhile brings the fleet back here."""

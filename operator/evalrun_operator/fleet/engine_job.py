@@ -1,11 +1,11 @@
-"""The Job in which one engine serves several of a fleet's runs: an infer Job with a list of turns."""
+"""The Job in which one engine serves several of a fleet's runs: an infer Job with a list of bookings."""
 
 import copy
 import json
 from collections.abc import Sequence
 
+from evalrun_api.booking import SHARE_STAGE, Booking
 from evalrun_api.status import EvalRunStatus
-from evalrun_api.turn import SHARE_STAGE, Turn
 from evalrun_api.workload import Pod
 from evalrun_operator import objects
 from evalrun_operator.config import Runner
@@ -31,7 +31,7 @@ def for_runs(fleet: Fleet, runs: Sequence[Run], runner: Runner) -> StageJob:
     own = copy.deepcopy(jobs.stage_job(runs[0], "infer", _sized_for_all(runs), runner).job)
     shared, template = fleet.child_metadata(name), own["spec"]["template"]
     shared["labels"][objects.UID_LABEL] = fleet.uid
-    shared["annotations"][objects.TURNS_ANNOTATION] = json.dumps(tickets)
+    shared["annotations"][objects.BOOKINGS_ANNOTATION] = json.dumps(tickets)
     template["metadata"] = _marks(template["metadata"], shared)
     template["spec"]["containers"][0]["command"][1] = SHARE_STAGE
     for volume in template["spec"]["volumes"]:
@@ -40,7 +40,7 @@ def for_runs(fleet: Fleet, runs: Sequence[Run], runner: Runner) -> StageJob:
     metadata = shared | _marks(own["metadata"], shared)
     # A second try would only die at the same checkpoint. The fleet takes that one out instead.
     job = own | {"metadata": metadata, "spec": own["spec"] | {"backoffLimit": 0}}
-    return StageJob(name, job, jobs.config_map(shared, _turns(runs, template["spec"])))
+    return StageJob(name, job, jobs.config_map(shared, _bookings(runs, template["spec"])))
 
 
 def _marks(own: Json, shared: Json) -> Json:
@@ -61,7 +61,7 @@ def _sized_for_all(runs: Sequence[Run]) -> EvalRunStatus:
     return status.model_copy(update={"plan": status.plan.model_copy(update={"size": size})})
 
 
-def _turns(runs: Sequence[Run], pod: Json) -> str:
+def _bookings(runs: Sequence[Run], pod: Json) -> str:
     upcoming = [*(run.spec.model for run in runs[1:]), None]
     (container,) = pod["containers"]
     patched = Pod.model_construct(
@@ -70,8 +70,8 @@ def _turns(runs: Sequence[Run], pod: Json) -> str:
     owns_downloads = all(
         run.spec.model and sizing.downloads_to_the_node(patched, run.spec.model) for run in runs
     )
-    turns = (
-        Turn(
+    bookings = (
+        Booking(
             run=run.manifest,
             execution_id=str(run.status.execution_id),
             upcoming=model,
@@ -79,4 +79,4 @@ def _turns(runs: Sequence[Run], pod: Json) -> str:
         )
         for run, model in zip(runs, upcoming, strict=True)
     )
-    return "".join(turn.model_dump_json(exclude_defaults=True) + "\n" for turn in turns)
+    return "".join(booking.model_dump_json(exclude_defaults=True) + "\n" for booking in bookings)

@@ -20,7 +20,7 @@ from evalrun_operator.run.resource import Run
 
 # A run that is slow to prepare holds the others up for this long.
 PATIENCE_FOR_MORE = timedelta(minutes=2)
-# After a Job's end, its runs have this long to read how their turns ended.
+# After a Job's end, its runs have this long to read how their bookings ended.
 PATIENCE_FOR_READERS = timedelta(seconds=15)
 
 
@@ -83,9 +83,9 @@ def _follow(
 ) -> list[str]:
     """Returns the runs that must not join another Job yet."""
     job = sidecars.settled(seen.jobs[0], seen.pods)
-    name, turns = job["metadata"]["name"], sharing.turns(job)
-    same = {each for each, ticket in turns.items() if each in runs and _ticket(runs[each]) == ticket}
-    unserved = [each for each in turns if each in same and _awaits_its_turn(runs[each])]
+    name, bookings = job["metadata"]["name"], sharing.bookings(job)
+    same = {each for each, ticket in bookings.items() if each in runs and _ticket(runs[each]) == ticket}
+    unserved = [each for each in bookings if each in same and _awaits_the_engine(runs[each])]
     age = _since_its_end(job, now)
     if age is not None and not unserved:
         left = timedelta(seconds=fleet.spec.template.keep_jobs_seconds) - age
@@ -94,7 +94,7 @@ def _follow(
         else:
             engines.look_again(left)
         return []
-    order = list(turns)
+    order = list(bookings)
     present = max(
         (at + 1 for at, each in enumerate(order) if each in same and each not in unserved), default=0
     )
@@ -118,7 +118,7 @@ def _ticket(run: Run) -> str:
     return sharing.ticket(run, run.status)
 
 
-def _awaits_its_turn(run: Run) -> bool:
+def _awaits_the_engine(run: Run) -> bool:
     return sharing.waits(run) and run.status.stage == "infer"
 
 

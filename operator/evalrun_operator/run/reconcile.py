@@ -171,11 +171,11 @@ def _on_a_shared_engine(
     run: Run, status: EvalRunStatus, observed: Observed, runner: Runner, now: datetime
 ) -> _Step:
     job = observed.shared_job
-    if job is None or not sharing.has_turn(job, run, status):
+    if job is None or not sharing.has_booking(job, run, status):
         status = status.model_copy(update={"job": None})
         return _Step(status, sharing.waiting(status))
     status = status.model_copy(update={"job": job["metadata"]["name"]})
-    if end := sharing.turn_end(observed.pods):
+    if end := sharing.booking_end(observed.pods):
         if end.failure:
             return _failed(
                 status, Problem(end.failure.reason, end.failure.message, True, end.is_invalid_input)
@@ -184,8 +184,8 @@ def _on_a_shared_engine(
     if job["spec"].get("suspend"):
         return _queued("infer", status)
     step = _running("infer", status, observed)
-    is_its_turn = step.state.has_problem or sharing.has_begun(job, run, observed.pods)
-    return step if is_its_turn else replace(step, state=sharing.waiting(status))
+    is_served = step.state.has_problem or sharing.has_begun(job, run, observed.pods)
+    return step if is_served else replace(step, state=sharing.waiting(status))
 
 
 def _queued(stage: StageName, status: EvalRunStatus) -> _Step:

@@ -1,17 +1,17 @@
 """A run's side of an engine that its fleet shares among several. fleet/engines.py is the other side.
 
 While a run has the annotation, it starts no infer or judge Job. The fleet then either writes there the
-name of a shared Job, in whose log the run follows its turn, or takes the annotation away.
+name of a shared Job, in whose log the run follows its booking, or takes the annotation away.
 """
 
 import json
 
 from evalrun_api.base import GROUP
-from evalrun_api.reports import TurnEnded
+from evalrun_api.reports import BookingEnded
 from evalrun_api.spec import EvalRunSpec
 from evalrun_api.status import EvalRunStatus
 from evalrun_operator.conditions import State
-from evalrun_operator.objects import TURNS_ANNOTATION, CustomResource, Json, short_hash
+from evalrun_operator.objects import BOOKINGS_ANNOTATION, CustomResource, Json, short_hash
 from evalrun_operator.run.lifetime import WAITING_FOR_ENGINE
 from evalrun_operator.run.observed import ObservedPod
 from evalrun_operator.run.resource import Run
@@ -56,24 +56,24 @@ def waits(run: Run) -> bool:
 
 
 def ticket(run: Run, status: EvalRunStatus) -> str:
-    """An edit or another attempt gives a new one, so that an earlier turn's end is not taken for its own."""
+    """An edit or another attempt gives a new one, so that an earlier booking's end does not count."""
     return short_hash([run.uid, run.generation, status.attempt])
 
 
-def turns(job: Json) -> dict[str, str]:
-    return dict(json.loads(job["metadata"].get("annotations", {}).get(TURNS_ANNOTATION, "{}")))
+def bookings(job: Json) -> dict[str, str]:
+    return dict(json.loads(job["metadata"].get("annotations", {}).get(BOOKINGS_ANNOTATION, "{}")))
 
 
-def has_turn(job: Json, run: Run, status: EvalRunStatus) -> bool:
-    return status.stage == "infer" and turns(job).get(run.key.name) == ticket(run, status)
+def has_booking(job: Json, run: Run, status: EvalRunStatus) -> bool:
+    return status.stage == "infer" and bookings(job).get(run.key.name) == ticket(run, status)
 
 
-def turn_end(pods: list[ObservedPod]) -> TurnEnded | None:
-    return next(filter(None, (pod.last_report(TurnEnded) for pod in reversed(pods))), None)
+def booking_end(pods: list[ObservedPod]) -> BookingEnded | None:
+    return next(filter(None, (pod.last_report(BookingEnded) for pod in reversed(pods))), None)
 
 
 def has_begun(job: Json, run: Run, pods: list[ObservedPod]) -> bool:
-    return next(iter(turns(job))) == run.key.name or any(pod.reports for pod in pods)
+    return next(iter(bookings(job))) == run.key.name or any(pod.reports for pod in pods)
 
 
 def waiting(status: EvalRunStatus) -> State:

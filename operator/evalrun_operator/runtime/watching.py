@@ -14,7 +14,7 @@ import kopf
 from evalrun_api.base import GROUP, VERSION
 from evalrun_api.crd import FLEET_PLURAL, PLURAL
 from evalrun_api.fleet.status import FLEET_ANNOTATION
-from evalrun_operator.objects import NAME_ANNOTATION, TURNS_ANNOTATION, UID_LABEL, ObjectKey
+from evalrun_operator.objects import BOOKINGS_ANNOTATION, NAME_ANNOTATION, UID_LABEL, ObjectKey
 from evalrun_operator.runtime.changes import Change, RunChanges, of_child
 
 _CHILDREN = (("batch", "v1", "jobs"), ("", "v1", "pods"))
@@ -63,7 +63,7 @@ def _registry(
 
     async def child_changed(body: kopf.Body, type: str | None, **_: Any) -> None:
         annotations = body.metadata.annotations
-        names = [annotations.get(NAME_ANNOTATION), *json.loads(annotations.get(TURNS_ANNOTATION, "{}"))]
+        names = [annotations.get(NAME_ANNOTATION), *json.loads(annotations.get(BOOKINGS_ANNOTATION, "{}"))]
         for name in filter(None, names):
             changed(ObjectKey(body.metadata["namespace"], name), of_child(dict(body), type == "DELETED"))
         tell_fleet(body)

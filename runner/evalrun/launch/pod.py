@@ -22,8 +22,8 @@ from evalrun.plan.execution import Execution, Reporter
 from evalrun.stages import failures
 from evalrun_api import reports
 from evalrun_api.base import Record
+from evalrun_api.booking import SHARE_STAGE
 from evalrun_api.spec import EvalRun
-from evalrun_api.turn import SHARE_STAGE
 
 log = logging.getLogger(__name__)
 _TERMINATION_BYTES = 4000
@@ -49,7 +49,7 @@ def main() -> int:
     def report(message: reports.Report) -> None:
         _print(arguments.execution_id, message)
 
-    def begin_turn(execution_id: str) -> Reporter:
+    def begin_booking(execution_id: str) -> Reporter:
         arguments.execution_id = execution_id
         return partial(_print, execution_id)
 
@@ -65,8 +65,8 @@ def main() -> int:
         elif arguments.stage == SHARE_STAGE:
             from evalrun.launch import share
 
-            with arguments.manifest.open(encoding="utf-8") as turns:
-                share.run(turns, begin_turn)
+            with arguments.manifest.open(encoding="utf-8") as bookings:
+                share.run(bookings, begin_booking)
         elif arguments.stage == "notify":
             _notify(arguments.manifest, report)
         elif arguments.stage == "compare":
@@ -78,7 +78,7 @@ def main() -> int:
             with failures.recorded(execution):
                 run_stage(arguments.stage, suites.pinned(execution), arguments.shards, report)
             if arguments.waits:  # the run need not wait while the weights are freed
-                report(reports.TurnEnded())
+                report(reports.BookingEnded())
     except EvalrunError as error:
         return _fail(error, report)
     except OSError as error:  # a full disk, or a local run that is gone

@@ -16,22 +16,23 @@ from evalrun.stages import failures, infer
 from evalrun.stages.engine_host import SharingHost
 from evalrun.storage import uris
 from evalrun_api import reports
-from evalrun_api.turn import Turn
+from evalrun_api.booking import Booking
 
 log = logging.getLogger(__name__)
 
 
 def run(lines: Iterable[str], reporter_for: Callable[[str], Reporter]) -> None:
-    """A run's own fault ends only its turn. One that another attempt may mend ends them all."""
-    ends: dict[str, reports.TurnEnded] = {}
+    """A run's own fault ends only its booking. One that another attempt may mend ends them all."""
+    ends: dict[str, reports.BookingEnded] = {}
     host = _Host()
     try:
         for line in lines:
             if not ends:  # on a laptop it has waited for prepare, with no GPU in use
                 host.unbilled_since = time.monotonic()
-            host.turn = turn = _read(line)
-            report = reporter_for(turn.execution_id)
-            ends[turn.execution_id] = end = _take(Execution(turn.run, turn.execution_id), report, host)
+            host.booking = booking = _read(line)
+            report = reporter_for(booking.execution_id)
+            execution = Execution(booking.run, booking.execution_id)
+            ends[booking.execution_id] = end = _take(execution, report, host)
             report(end)
     finally:
         host.stop_downloading()
@@ -41,15 +42,15 @@ def run(lines: Iterable[str], reporter_for: Callable[[str], Reporter]) -> None:
         reporter_for(execution_id)(end)
 
 
-def _read(line: str) -> Turn:
+def _read(line: str) -> Booking:
     try:
-        return Turn.model_validate_json(line)
+        return Booking.model_validate_json(line)
     except ValueError as error:
         message = f"This runner cannot read the spec; is its image older than the operator? {error}"
         raise InvalidInput(message, "InvalidSpec") from error
 
 
-def _take(execution: Execution, report: Reporter, host: SharingHost) -> reports.TurnEnded:
+def _take(execution: Execution, report: Reporter, host: SharingHost) -> reports.BookingEnded:
     try:
         with failures.recorded(execution):
             infer.run(suites.pinned(execution), report, host=host)
@@ -58,14 +59,14 @@ def _take(execution: Execution, report: Reporter, host: SharingHost) -> reports.
     except EvalrunError as error:
         log.error("%s: %s", execution.run.metadata.name, error)
         failure = reports.Failed(reason=error.reason, message=error.message.encode(errors="replace").decode())
-        return reports.TurnEnded(failure=failure, is_invalid_input=isinstance(error, InvalidInput))
-    return reports.TurnEnded()
+        return reports.BookingEnded(failure=failure, is_invalid_input=isinstance(error, InvalidInput))
+    return reports.BookingEnded()
 
 
 class _Host(SharingHost):
     """Downloads the next run's weights meanwhile, so that at most two checkpoints are needed on disk."""
 
-    turn: Turn
+    booking: Booking
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,7 +84,7 @@ class _Host(SharingHost):
                 file.unlink(missing_ok=True)
         config = fetch()
         for source, folder in ((pinned.weights, config.weights), (pinned.adapter, config.adapter)):
-            if self.turn.owns_downloads and source and uris.scheme(source.uri):
+            if self.booking.owns_downloads and source and uris.scheme(source.uri):
                 weights = [name for name in source.files if name.endswith((".safetensors", ".bin"))]
                 self._downloaded[source.identity] = [Path(folder, name) for name in weights]
         self._download_upcoming()
@@ -96,11 +97,11 @@ class _Host(SharingHost):
 
     def _download_upcoming(self) -> None:
         """In a process of its own, so that it takes no time from the engine's loop."""
-        model = self.turn.upcoming
+        model = self.booking.upcoming
         if model is None or all(name.startswith("/") for name in (model.name, model.adapter or "/")):
             return
         command = [sys.executable, "-P", "-m", "evalrun.launch.prefetch"]
         self._download = subprocess.Popen(command, stdin=subprocess.PIPE)
         assert self._download.stdin
         with self._download.stdin as pipe:
-            pipe.write(self.turn.model_dump_json().encode())
+            pipe.write(self.booking.model_dump_json().encode())

@@ -87,11 +87,11 @@ class StageProcess:
         )
 
     def follow(self, execution: Execution, report: Reporter) -> None:
-        """Until the process ends, or the execution's turn in it. Raises what the stage failed with."""
+        """Until the process ends, or the execution's booking in it. Raises what the stage failed with."""
         failure, end = None, None
         try:
             for message in self._reports(execution.id):
-                if isinstance(message, reports.TurnEnded):
+                if isinstance(message, reports.BookingEnded):
                     end = message
                     break
                 failure = message if isinstance(message, reports.Failed) else failure

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from evalrun_api.reports import Failed, ModelSize, Progress, TurnEnded
-from evalrun_api.turn import Turn
+from evalrun_api.booking import Booking
+from evalrun_api.reports import BookingEnded, Failed, ModelSize, Progress
 from evalrun_operator.fleet import reconcile as fleets
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import STAGE_LABEL, UID_LABEL
@@ -47,7 +47,7 @@ class Cluster:
         raise AssertionError("the fleet never comes to rest")
 
     def _reconcile_fleet(self):
-        shared = [Observed([job]) for job in self.jobs.values() if sharing.turns(job)]
+        shared = [Observed([job]) for job in self.jobs.values() if sharing.bookings(job)]
         seen = fleets.FleetObserved({n: Run(body) for n, body in self.runs.items()}, Observed(), None, shared)
         decision = fleets.decide(Fleet(self.body), seen, RUNNER, self.now)
         self.body["status"] = decision.status.model_dump(mode="json", exclude_defaults=True)
@@ -130,15 +130,15 @@ def test_more_runs_than_max_concurrent_share_one_engine_and_each_ends_after_its_
     assert list(cluster.active()) == ["a1 a2 a3 a4"]
     assert cluster.reasons() == ["Inferring", *["WaitingForEngine"] * 3]
 
-    broken = TurnEnded(failure=Failed(reason="ModelInvalid", message="Cannot load a2"))
-    cluster.report("a1", TurnEnded()).report("a2", broken).report("a3", Progress(done=4, total=10))
+    broken = BookingEnded(failure=Failed(reason="ModelInvalid", message="Cannot load a2"))
+    cluster.report("a1", BookingEnded()).report("a2", broken).report("a3", Progress(done=4, total=10))
 
     assert cluster.reasons() == ["Succeeded", "ModelInvalid", "Inferring", "WaitingForEngine"]
     assert [*cluster.runs.values()][2]["status"]["display"]["progress"] == "40%"
-    cluster.report("a3", TurnEnded()).report("a4", TurnEnded()).end("a1 a2 a3 a4")
+    cluster.report("a3", BookingEnded()).report("a4", BookingEnded()).end("a1 a2 a3 a4")
     assert (cluster.body["status"]["runs"]["ready"], cluster.active()) == (3, {})
-    assert any(map(sharing.turns, cluster.jobs.values()))
-    assert not any(map(sharing.turns, cluster.settle(days=1).jobs.values()))
+    assert any(map(sharing.bookings, cluster.jobs.values()))
+    assert not any(map(sharing.bookings, cluster.settle(days=1).jobs.values()))
 
 
 def test_architectures_and_runs_per_engine_divide_the_runs_and_an_engine_takes_one_slot():
@@ -161,7 +161,7 @@ def test_a_slow_prepare_holds_the_others_up_for_two_minutes():
 
 
 def test_the_run_that_a_pod_died_on_goes_alone_and_the_rest_share_again():
-    cluster = Cluster("a1 a2 a3 a4").report("a1", TurnEnded()).end("a1 a2 a3 a4", "Failed")
+    cluster = Cluster("a1 a2 a3 a4").report("a1", BookingEnded()).end("a1 a2 a3 a4", "Failed")
     assert sorted(cluster.settle(seconds=20).active()) == ["a2", "a3 a4"]
 
 
@@ -171,23 +171,23 @@ def test_an_engine_does_not_go_on_to_a_model_that_was_removed():
 
 
 def test_suspending_the_fleet_frees_the_engine_and_resuming_starts_one():
-    cluster = Cluster("a1 a2 a3").report("a1", TurnEnded())
+    cluster = Cluster("a1 a2 a3").report("a1", BookingEnded())
     assert cluster.edit(suspend=True).active() == {}
     assert list(cluster.edit(suspend=False).active()) == ["a2 a3"]
 
 
 def test_a_failed_turn_is_not_taken_for_that_of_the_next_attempt():
     cluster = Cluster("a1 a2").report(
-        "a1", TurnEnded(failure=Failed(reason="OutOfMemory", message="Too large"))
+        "a1", BookingEnded(failure=Failed(reason="OutOfMemory", message="Too large"))
     )
-    cluster.report("a2", TurnEnded()).end("a1 a2")
+    cluster.report("a2", BookingEnded()).end("a1 a2")
     cluster.edit(template=TEMPLATE | {"resources": {"limits": {"nvidia.com/gpu": 2}}})
     assert list(cluster.active()) == ["a1"]
 
 
 def test_judges_still_keep_to_max_concurrent():
     cluster = Cluster("a1 a2 a3", {"judge": {"name": "j"}}, judge_engine="torch", maxConcurrent=2)
-    cluster.report("a1", TurnEnded()).report("a2", TurnEnded())
+    cluster.report("a1", BookingEnded()).report("a2", BookingEnded())
     assert list(cluster.active("judge")) == ["a1"]
     assert list(cluster.end("a1", stage="judge").active("judge")) == ["a2"]
 
@@ -211,11 +211,12 @@ VOLUME = {
 def test_the_pod_has_room_for_two_checkpoints_and_deletes_only_from_its_own_disk(pod, disk):
     cluster = Cluster("a1 a2", {"pod": pod, "queue": {"name": "gpus"}} if pod else {})
     (name,) = cluster.active().values()
-    job, turns = cluster.jobs[name], [*map(Turn.model_validate_json, cluster.manifests[name].splitlines())]
+    job = cluster.jobs[name]
+    bookings = [*map(Booking.model_validate_json, cluster.manifests[name].splitlines())]
 
     (container,) = job["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["requests"].get("ephemeral-storage") == disk
-    assert [(turn.upcoming and turn.upcoming.name, turn.owns_downloads) for turn in turns] == [
+    assert [(booking.upcoming and booking.upcoming.name, booking.owns_downloads) for booking in bookings] == [
         ("a2", not pod),
         (None, not pod),
     ]

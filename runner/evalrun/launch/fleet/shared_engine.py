@@ -7,8 +7,8 @@ from evalrun.launch import stage_process
 from evalrun.launch.stage_process import StageProcess
 from evalrun.plan.execution import Execution, Reporter
 from evalrun_api import reports
+from evalrun_api.booking import SHARE_STAGE, Booking
 from evalrun_api.model import Model
-from evalrun_api.turn import SHARE_STAGE, Turn
 
 
 class SharedEngine:
@@ -27,7 +27,7 @@ class SharedEngine:
     def run_stage(self, stage: reports.StageName, execution: Execution, report: Reporter) -> None:
         model = execution.model("judge" if stage == "judge" else "model")
         if stage == "infer" and self._shares(model):
-            self._take_turn(execution, report)
+            self._book(execution, report)
             return
         if not model.endpoint:  # a judge needs the memory
             self.close()
@@ -49,15 +49,15 @@ class SharedEngine:
     def _started(self) -> StageProcess:
         if self._process and (self._runs == self._most_runs or self._process.popen.poll() is not None):
             self.close()
-        command = ["evalrun-stage", SHARE_STAGE, "/dev/stdin", "none", "1"]  # each turn has its own id
+        command = ["evalrun-stage", SHARE_STAGE, "/dev/stdin", "none", "1"]  # each booking has its own id
         self._process = self._process or StageProcess("infer", command, subprocess.PIPE)
         return self._process
 
-    def _take_turn(self, execution: Execution, report: Reporter) -> None:
+    def _book(self, execution: Execution, report: Reporter) -> None:
         process = self._started()
         self._latest, self._runs = execution, self._runs + 1
         upcoming = None if self.upcoming is None or self.upcoming.endpoint else self.upcoming
-        turn = Turn(run=execution.run, execution_id=execution.id, upcoming=upcoming)
+        booking = Booking(run=execution.run, execution_id=execution.id, upcoming=upcoming)
         with contextlib.suppress(BrokenPipeError):  # following it tells why it ended
-            print(turn.model_dump_json(ensure_ascii=True), file=process.popen.stdin, flush=True)
+            print(booking.model_dump_json(ensure_ascii=True), file=process.popen.stdin, flush=True)
         process.follow(execution, report)
