@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalrun.results.overall import combining
-from evalrun.results.overall.combining import Pairing, Term
+from evalrun.results.overall import weighted_mean
+from evalrun.results.overall.weighted_mean import Pairing, Term
 from evalrun.statistics import intervals, paired
 from evalrun.statistics.aggregates import MEAN
 from evalrun_api.summary import Estimate
@@ -72,8 +72,8 @@ def simulate(models: Models, parts: int, rows: int, trials: int, shared_rows: bo
             Pairing(_share(kept + lost, rows), _share(kept + gained, rows), _change(lost, gained, rows))
             for kept, lost, gained, _ in drawn * (parts if shared_rows else 1)
         ]
-        score = combining.estimate(terms, [each.after for each in pairings])
-        change = combining.difference(terms, pairings)
+        score = weighted_mean.estimate(terms, [each.after for each in pairings])
+        change = weighted_mean.difference(terms, pairings)
         counts += [
             score.low - 1e-12 <= true_after <= score.high + 1e-12,
             change.low - 1e-12 <= true_after - true_before <= change.high + 1e-12,

@@ -8,7 +8,7 @@ import aiohttp
 from evalrun_api.reports import RowCounts, Score
 from evalrun_operator.objects import ObjectKey
 from evalrun_operator.runtime.metrics import Metrics
-from evalrun_operator.runtime.serving import Served, serving
+from evalrun_operator.runtime.server import Served, serving
 from tests.support.reconciling import Story
 from tests.support.s3 import free_port
 

@@ -37,7 +37,7 @@ NO_POD = {"serviceAccountName": "absent"}
 EVALUATORS = [bad_specs.EVALUATOR]
 WATCH = """
 import asyncio, sys
-from evalrun_operator.runtime.watching import watch
+from evalrun_operator.runtime.watches import watch
 
 def show(*words):
     print(*words, flush=True)

@@ -18,8 +18,8 @@ from evalrun_operator.runtime.changes import Change
 from evalrun_operator.runtime.kube import IN_CLUSTER, Kube, connected
 from evalrun_operator.runtime.lease import Lease
 from evalrun_operator.runtime.metrics import Metrics
-from evalrun_operator.runtime.serving import Served, serving
-from evalrun_operator.runtime.watching import watch
+from evalrun_operator.runtime.server import Served, serving
+from evalrun_operator.runtime.watches import watch
 from evalrun_operator.runtime.work_queue import WorkQueue
 
 WORKERS = 16

@@ -10,14 +10,14 @@ from pydantic import ValidationError
 from evalrun_api.fleet.status import FLEET_UID_LABEL
 from evalrun_operator import defaults
 from evalrun_operator.conditions import Problem
-from evalrun_operator.fleet import paired_tests, scanning
+from evalrun_operator.fleet import paired_tests, scanner
 from evalrun_operator.fleet.engines import Engines
 from evalrun_operator.fleet.reconcile import FleetDecision, FleetObserved, decide
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import Json, ObjectKey
-from evalrun_operator.run import diagnosis, sharing
+from evalrun_operator.run import booking, diagnosis
 from evalrun_operator.run.observed import Observed, ObservedPod, condition
-from evalrun_operator.run.observing import observe_jobs
+from evalrun_operator.run.observer import observe_jobs
 from evalrun_operator.run.resource import Run
 from evalrun_operator.runtime.base_controller import REFUSALS, BaseController
 from evalrun_operator.runtime.kube import FLEETS, PODS, RUNS, ApiError, ignoring
@@ -33,10 +33,10 @@ class FleetController(BaseController):
         bodies = self._kube.items(RUNS, fleet.key.namespace, label_selector=f"{FLEET_UID_LABEL}={fleet.uid}")
         runs = {body["metadata"]["name"]: Run(body) async for body in bodies}
         with contextlib.suppress(ValidationError):  # decide reports it
-            followed = paired_tests.followed_job(fleet) or scanning.job_name(fleet)
+            followed = paired_tests.followed_job(fleet) or scanner.job_name(fleet)
             seen = await observe_jobs(self._kube, fleet, followed, fleet.uid)
-            scans = dataclasses.replace(seen, jobs=[job for job in seen.jobs if not sharing.bookings(job)])
-            shared = [Observed([job], await self._pods(job)) for job in seen.jobs if sharing.bookings(job)]
+            scans = dataclasses.replace(seen, jobs=[job for job in seen.jobs if not booking.tickets(job)])
+            shared = [Observed([job], await self._pods(job)) for job in seen.jobs if booking.tickets(job)]
             return FleetObserved(runs, scans, shared_jobs=shared)
         return FleetObserved(runs, Observed())
 
@@ -80,12 +80,12 @@ class FleetController(BaseController):
         for wanted in engines.create:
             if await self._create_job(namespace, wanted):  # a run's own Job may pass, or else shows why not
                 await self._delete_job(namespace, wanted.name)
-                await self._assign(observed.runs[next(iter(sharing.bookings(wanted.job)))], None)
+                await self._assign(observed.runs[next(iter(booking.tickets(wanted.job)))], None)
 
     async def _assign(self, run: Run, job: str | None) -> None:
         """A run that changed meanwhile brings the fleet back here."""
         with ignoring(HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-            await self._kube.replace(RUNS, sharing.assigned(run, job))
+            await self._kube.replace(RUNS, booking.assigned(run, job))
 
     async def _write_run(self, namespace: str, body: Json) -> Problem | None:
         """A run that changed meanwhile raises, so that no run is updated ahead of its baseline."""

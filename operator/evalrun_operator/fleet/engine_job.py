@@ -11,7 +11,7 @@ from evalrun_operator import objects
 from evalrun_operator.config import Runner
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import Json, StageJob
-from evalrun_operator.run import jobs, pods, sharing, sizing
+from evalrun_operator.run import booking, jobs, pods, sizing
 from evalrun_operator.run.resource import Run
 
 _RUNS_OWN = (objects.RUN_LABEL, objects.EXECUTION_LABEL, objects.NAME_ANNOTATION)
@@ -20,13 +20,13 @@ _RUNS_OWN = (objects.RUN_LABEL, objects.EXECUTION_LABEL, objects.NAME_ANNOTATION
 def kind(run: Run, runner: Runner) -> str:
     """Equal for runs that can share an engine and a pod, with its image and credentials."""
     plan = run.status.plan
-    if run.status.stage != "infer" or not (plan and plan.architecture and sharing.is_possible(run.spec)):
+    if run.status.stage != "infer" or not (plan and plan.architecture and booking.is_possible(run.spec)):
         return run.uid
     return objects.short_hash([plan.architecture, pods.pod_spec(run.spec, "infer", "", plan, runner)])
 
 
 def for_runs(fleet: Fleet, runs: Sequence[Run], runner: Runner) -> StageJob:
-    tickets = {run.key.name: sharing.ticket(run, run.status) for run in runs}
+    tickets = {run.key.name: booking.ticket(run, run.status) for run in runs}
     name = jobs.job_name(fleet, "infer", list(tickets.items()))
     own = copy.deepcopy(jobs.stage_job(runs[0], "infer", _sized_for_all(runs), runner).job)
     shared, template = fleet.child_metadata(name), own["spec"]["template"]
@@ -79,4 +79,4 @@ def _bookings(runs: Sequence[Run], pod: Json) -> str:
         )
         for run, model in zip(runs, upcoming, strict=True)
     )
-    return "".join(booking.model_dump_json(exclude_defaults=True) + "\n" for booking in bookings)
+    return "".join(each.model_dump_json(exclude_defaults=True) + "\n" for each in bookings)

@@ -14,7 +14,7 @@ from evalrun_operator.fleet import engine_job
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.fleet.scheduler import Schedule
 from evalrun_operator.objects import Json, StageJob
-from evalrun_operator.run import diagnosis, sharing, sidecars
+from evalrun_operator.run import booking, diagnosis, sidecars
 from evalrun_operator.run.observed import Observed, condition
 from evalrun_operator.run.resource import Run
 
@@ -55,11 +55,11 @@ def advance(
     engines, outdated = Engines(), {*schedule.queued, *(body["metadata"]["name"] for body in schedule.write)}
     current = {m.name: runs[m.name] for m in members if m.name in runs and m.name not in outdated}
     taken = {name for each in shared_jobs for name in _follow(engines, fleet, each, current, now)}
-    waiting = (run for run in current.values() if sharing.waits(run))
+    waiting = (run for run in current.values() if booking.waits(run))
     pool = [run for run in waiting if run.key.name not in taken or run.status.stage == "judge"]
     if not pool or fleet.spec.suspend:
         return engines
-    expects_more = any(sharing.is_possible(m.spec) for m in members if m.name in outdated) or any(
+    expects_more = any(booking.is_possible(m.spec) for m in members if m.name in outdated) or any(
         map(_is_preparing, current.values())
     )
     is_crowded = len(pool) >= fleet.spec.runs_per_engine * fleet.spec.max_concurrent
@@ -83,9 +83,9 @@ def _follow(
 ) -> list[str]:
     """Returns the runs that must not join another Job yet."""
     job = sidecars.settled(seen.jobs[0], seen.pods)
-    name, bookings = job["metadata"]["name"], sharing.bookings(job)
-    same = {each for each, ticket in bookings.items() if each in runs and _ticket(runs[each]) == ticket}
-    unserved = [each for each in bookings if each in same and _awaits_the_engine(runs[each])]
+    name, tickets = job["metadata"]["name"], booking.tickets(job)
+    same = {each for each, ticket in tickets.items() if each in runs and _ticket(runs[each]) == ticket}
+    unserved = [each for each in tickets if each in same and _awaits_the_engine(runs[each])]
     age = _since_its_end(job, now)
     if age is not None and not unserved:
         left = timedelta(seconds=fleet.spec.template.keep_jobs_seconds) - age
@@ -94,7 +94,7 @@ def _follow(
         else:
             engines.look_again(left)
         return []
-    order = list(bookings)
+    order = list(tickets)
     present = max(
         (at + 1 for at, each in enumerate(order) if each in same and each not in unserved), default=0
     )
@@ -107,7 +107,7 @@ def _follow(
         engines.release(unserved[0])  # the one that it was working on
         engines.delete.append(name)
     else:
-        engines.assign |= {each: name for each in unserved if sharing.assignment(runs[each]) != name}
+        engines.assign |= {each: name for each in unserved if booking.assignment(runs[each]) != name}
         engines.slots += 1
         if age is not None:
             engines.look_again(PATIENCE_FOR_READERS - age)
@@ -115,11 +115,11 @@ def _follow(
 
 
 def _ticket(run: Run) -> str:
-    return sharing.ticket(run, run.status)
+    return booking.ticket(run, run.status)
 
 
 def _awaits_the_engine(run: Run) -> bool:
-    return sharing.waits(run) and run.status.stage == "infer"
+    return booking.waits(run) and run.status.stage == "infer"
 
 
 def _since_its_end(job: Json, now: datetime) -> timedelta | None:
@@ -129,7 +129,7 @@ def _since_its_end(job: Json, now: datetime) -> timedelta | None:
 
 def _is_preparing(run: Run) -> bool:
     is_early = run.status.observed_generation != run.generation or run.status.stage == "prepare"
-    return is_early and not run.ended and sharing.assignment(run) is not None
+    return is_early and not run.ended and booking.assignment(run) is not None
 
 
 def _waiting_since(run: Run, now: datetime) -> datetime:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from evalrun_api.fleet import comparing
+from evalrun_api.fleet import comparison
 from evalrun_api.fleet.leaderboard import Leaderboard
 from evalrun_api.fleet.status import PairedTestsStatus
 from evalrun_api.reports import Compared
 from evalrun_operator.conditions import Problem, State
 from evalrun_operator.config import Runner
-from evalrun_operator.fleet import scanning
+from evalrun_operator.fleet import scanner
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import StageJob
 from evalrun_operator.run import diagnosis, jobs, limits, sidecars
@@ -51,7 +51,7 @@ def advance(
 ) -> Tests:
     """The tests follow once the fleet has come to rest. `results` is by run."""
     board, state = untested.board, untested.state
-    order = comparing.order(fleet.spec, board, results)
+    order = comparison.order(fleet.spec, board, results)
     if order is None or state.phase == "Running":
         return untested
     content = order.model_dump_json(exclude_defaults=True)
@@ -67,11 +67,11 @@ def advance(
         return Tests(board, problem.state("Running"))
     waiting = PairedTestsStatus(job=name)
     if (job := observed.job(name)) is None:
-        created = scanning.helper_job(fleet, name, _STAGE, content, _DEADLINE_SECONDS, runner)
+        created = scanner.helper_job(fleet, name, _STAGE, content, _DEADLINE_SECONDS, runner)
         return Tests(board, _COMPARING, waiting, created, _POLL_SECONDS)
     # Its pods are observed only once status names it.
     job = sidecars.settled(job, observed.pods)
-    outcome = scanning.outcome_of(job, observed, Compared, now) if followed_job(fleet) == name else None
+    outcome = scanner.outcome_of(job, observed, Compared, now) if followed_job(fleet) == name else None
     if outcome is None:
         problem = diagnosis.waiting("prepare", observed)
         return Tests(board, problem.state("Running") if problem else _COMPARING, waiting, None, _POLL_SECONDS)

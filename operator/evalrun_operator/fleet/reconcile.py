@@ -14,7 +14,7 @@ from evalrun_api.fleet.status import EvalFleetStatus
 from evalrun_operator import conditions
 from evalrun_operator.conditions import Decision, Problem, State
 from evalrun_operator.config import Runner
-from evalrun_operator.fleet import engines, history, paired_tests, scanning, scheduler
+from evalrun_operator.fleet import engines, history, paired_tests, scanner, scheduler
 from evalrun_operator.fleet.engines import Engines
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.fleet.status import counts, leaderboard, state_of
@@ -50,7 +50,7 @@ def decide(fleet: Fleet, observed: FleetObserved, runner: Runner, now: datetime)
     except ValidationError as error:  # the runs and the record stay, for when the spec is mended
         invalid = diagnosis.invalid_spec(error).state("Failed")
         return FleetDecision(_with_state(fleet, fleet.status, invalid, now), invalid)
-    scan = scanning.advance(fleet, observed.scans, runner, now)
+    scan = scanner.advance(fleet, observed.scans, runner, now)
     record = scan.record and history.trimmed(fleet, scan.record, observed.runs)
     tick = _tick(fleet, observed.runs, now)
     expansion = Expansion(fleet.manifest, record, tick, history.standings(observed.runs))
@@ -116,7 +116,7 @@ def _seconds_to_tick(fleet: Fleet, now: datetime) -> float | None:
     return (tick - now).total_seconds() if tick else None
 
 
-def _old_scans(fleet: Fleet, scans: Observed, scan: scanning.Scan) -> list[str]:
+def _old_scans(fleet: Fleet, scans: Observed, scan: scanner.Scan) -> list[str]:
     """The last scan stays until the next begins, for its log."""
     is_over = scan.create or scan.record is None or fleet.spec.suspend
     return [job["metadata"]["name"] for job in scans.jobs] if is_over else []

@@ -14,7 +14,7 @@ from evalrun_api.fleet.status import (
     EvalFleetStatus,
 )
 from evalrun_operator.objects import CustomResource, Json, short_hash
-from evalrun_operator.run import sharing
+from evalrun_operator.run import booking
 from evalrun_operator.run.resource import Run
 
 _TEMPLATE_ANNOTATION = f"{GROUP}/template"
@@ -67,10 +67,10 @@ class Fleet(CustomResource):
         metadata["annotations"] = metadata.get("annotations", {}) | {
             _TEMPLATE_ANNOTATION: self._template_hash
         }
-        if self.spec.runs_per_engine == 1 or not sharing.is_possible(member.spec):
-            metadata["annotations"].pop(sharing.ENGINE_ANNOTATION, None)
+        if self.spec.runs_per_engine == 1 or not booking.is_possible(member.spec):
+            metadata["annotations"].pop(booking.ENGINE_ANNOTATION, None)
         elif existing is None or existing.ended:  # one that is under way may have a Job of its own
-            metadata["annotations"][sharing.ENGINE_ANNOTATION] = sharing.UNASSIGNED
+            metadata["annotations"][booking.ENGINE_ANNOTATION] = booking.UNASSIGNED
         if member.checkpoint:
             metadata["labels"] = metadata["labels"] | {STEP_LABEL: str(member.checkpoint.step)}
         spec = member.spec.model_dump(mode="json", exclude_defaults=True)

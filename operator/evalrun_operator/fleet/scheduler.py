@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from evalrun_api.fleet.expansion import Member
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import Json
-from evalrun_operator.run import baselines, sharing
+from evalrun_operator.run import baselines, booking
 from evalrun_operator.run.resource import Run
 
 
@@ -75,12 +75,12 @@ def _keep(schedule: Schedule, run: Run) -> None:
     if run.ended:
         schedule.ended.append(run)
     else:
-        (schedule.running if _is_running(run) or sharing.waits(run) else schedule.paused).append(run.key.name)
+        (schedule.running if _is_running(run) or booking.waits(run) else schedule.paused).append(run.key.name)
 
 
 def _is_running(run: Run | None) -> bool:
     """One that waits for its baseline or for an engine has no pod, and must leave its slot to those."""
-    if run is None or run.ended or run.spec.suspend or sharing.waits(run):
+    if run is None or run.ended or run.spec.suspend or booking.waits(run):
         return False
     ready = run.condition("Ready")
     return not (ready and ready.reason == baselines.WAITING and ready.observed_generation == run.generation)

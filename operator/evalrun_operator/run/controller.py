@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from evalrun_api.fleet.status import FLEET_ANNOTATION
 from evalrun_operator import conditions
 from evalrun_operator.objects import Json, ObjectKey
-from evalrun_operator.run import lifetime, spending
-from evalrun_operator.run.observing import observe
+from evalrun_operator.run import lifetime, usage
+from evalrun_operator.run.observer import observe
 from evalrun_operator.run.reconcile import RunDecision, decide
 from evalrun_operator.run.resource import Run
 from evalrun_operator.run.status import with_state
@@ -37,7 +37,7 @@ class RunController(BaseController):
         observed, now = await observe(self._kube, run), datetime.now(UTC)
         fleet = body["metadata"].get("annotations", {}).get(FLEET_ANNOTATION, "")
         for pod in observed.pods:
-            for reading in spending.readings(pod, run.status.execution_id, now):
+            for reading in usage.readings(pod, run.status.execution_id, now):
                 self._metrics.counters.add(run.key.namespace, fleet, reading, now)
         decision = decide(run, observed, self._runner, now)
         for name in decision.delete:

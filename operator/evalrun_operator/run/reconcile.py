@@ -14,7 +14,16 @@ from evalrun_operator import conditions
 from evalrun_operator.conditions import Decision, Problem, State
 from evalrun_operator.config import Runner
 from evalrun_operator.objects import EXECUTION_LABEL, Json, StageJob
-from evalrun_operator.run import baselines, diagnosis, jobs, lifetime, limits, notifying, sharing, sidecars
+from evalrun_operator.run import (
+    baselines,
+    booking,
+    diagnosis,
+    jobs,
+    lifetime,
+    limits,
+    notifications,
+    sidecars,
+)
 from evalrun_operator.run.observed import Observed, condition
 from evalrun_operator.run.resource import CompletedRun, Run
 from evalrun_operator.run.status import (
@@ -98,9 +107,9 @@ def _timed(run: Run, step: _Step, now: datetime) -> _Step:
 def _notified(run: Run, step: _Step, observed: Observed, runner: Runner, now: datetime) -> _Step:
     status, create = step.status, step.create
     if (notification := status.notification) and not notification.done:
-        notification = notifying.follow(notification, observed, now) if run.ended else notification
+        notification = notifications.follow(notification, observed, now) if run.ended else notification
     elif status.finished_at and status.finished_at != run.status.finished_at:
-        notification, create = notifying.begin(run, status, step.state, observed, runner)
+        notification, create = notifications.begin(run, status, step.state, observed, runner)
     return _Step(status.model_copy(update={"notification": notification}), step.state, create)
 
 
@@ -142,7 +151,7 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
         status = baselines.pinned(status, {n: o for n, o in observed.baselines.items() if n in names})
         if waiting := baselines.waiting(run, status, observed.baselines):
             return _Step(status.model_copy(update={"job": None}), waiting)
-    if sharing.is_held(run, status):
+    if booking.is_held(run, status):
         return _on_a_shared_engine(run, status, observed, runner, now)
     wanted = jobs.stage_job(run, stage, status, runner)
     job = observed.job(wanted.name)
@@ -171,11 +180,11 @@ def _on_a_shared_engine(
     run: Run, status: EvalRunStatus, observed: Observed, runner: Runner, now: datetime
 ) -> _Step:
     job = observed.shared_job
-    if job is None or not sharing.has_booking(job, run, status):
+    if job is None or not booking.is_in(job, run, status):
         status = status.model_copy(update={"job": None})
-        return _Step(status, sharing.waiting(status))
+        return _Step(status, booking.waiting(status))
     status = status.model_copy(update={"job": job["metadata"]["name"]})
-    if end := sharing.booking_end(observed.pods):
+    if end := booking.end(observed.pods):
         if end.failure:
             return _failed(
                 status, Problem(end.failure.reason, end.failure.message, True, end.is_invalid_input)
@@ -184,8 +193,8 @@ def _on_a_shared_engine(
     if job["spec"].get("suspend"):
         return _queued("infer", status)
     step = _running("infer", status, observed)
-    is_served = step.state.has_problem or sharing.has_begun(job, run, observed.pods)
-    return step if is_served else replace(step, state=sharing.waiting(status))
+    is_served = step.state.has_problem or booking.has_begun(job, run, observed.pods)
+    return step if is_served else replace(step, state=booking.waiting(status))
 
 
 def _queued(stage: StageName, status: EvalRunStatus) -> _Step:

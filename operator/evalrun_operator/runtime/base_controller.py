@@ -14,7 +14,7 @@ from evalrun_operator.config import Config
 from evalrun_operator.objects import CustomResource, Json, ObjectKey, Refusal, StageJob
 from evalrun_operator.runtime.kube import CONFIG_MAPS, EVENTS, JOBS, ApiError, Kube, ignoring
 from evalrun_operator.runtime.metrics import Metrics
-from evalrun_operator.runtime.polling import PollBudget
+from evalrun_operator.runtime.poll_budget import PollBudget
 
 # A version that no run has, so that the resync also ends the series of a run that vanished early.
 _NOT_RECONCILED = ""

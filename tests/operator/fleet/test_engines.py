@@ -11,8 +11,8 @@ from evalrun_api.reports import BookingEnded, Failed, ModelSize, Progress
 from evalrun_operator.fleet import reconcile as fleets
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import STAGE_LABEL, UID_LABEL
+from evalrun_operator.run import booking
 from evalrun_operator.run import reconcile as runs
-from evalrun_operator.run import sharing
 from evalrun_operator.run.observed import Observed, ObservedPod, condition
 from evalrun_operator.run.resource import Run
 from tests.support import kstatus
@@ -47,12 +47,12 @@ class Cluster:
         raise AssertionError("the fleet never comes to rest")
 
     def _reconcile_fleet(self):
-        shared = [Observed([job]) for job in self.jobs.values() if sharing.bookings(job)]
+        shared = [Observed([job]) for job in self.jobs.values() if booking.tickets(job)]
         seen = fleets.FleetObserved({n: Run(body) for n, body in self.runs.items()}, Observed(), None, shared)
         decision = fleets.decide(Fleet(self.body), seen, RUNNER, self.now)
         self.body["status"] = decision.status.model_dump(mode="json", exclude_defaults=True)
         for name, job in decision.engines.assign.items():
-            self.runs[name] = sharing.assigned(seen.runs[name], job)
+            self.runs[name] = booking.assigned(seen.runs[name], job)
         self._apply(decision.engines.create, decision.engines.delete)
         for name in decision.delete_runs:
             del self.runs[name]
@@ -65,7 +65,7 @@ class Cluster:
         run = Run(self.runs[name])
         model, stage = run.spec.model.name, run.status.stage
         own = [job for job in self.jobs.values() if job["metadata"]["labels"][UID_LABEL] == run.uid]
-        shared = self.jobs.get(sharing.assignment(run)) if stage == "infer" else None
+        shared = self.jobs.get(booking.assignment(run)) if stage == "infer" else None
         pods = (
             [self._pod("Running", *self.logs.get((shared["metadata"]["name"], model), []))] if shared else []
         )
@@ -137,8 +137,8 @@ def test_more_runs_than_max_concurrent_share_one_engine_and_each_ends_after_its_
     assert [*cluster.runs.values()][2]["status"]["display"]["progress"] == "40%"
     cluster.report("a3", BookingEnded()).report("a4", BookingEnded()).end("a1 a2 a3 a4")
     assert (cluster.body["status"]["runs"]["ready"], cluster.active()) == (3, {})
-    assert any(map(sharing.bookings, cluster.jobs.values()))
-    assert not any(map(sharing.bookings, cluster.settle(days=1).jobs.values()))
+    assert any(map(booking.tickets, cluster.jobs.values()))
+    assert not any(map(booking.tickets, cluster.settle(days=1).jobs.values()))
 
 
 def test_architectures_and_runs_per_engine_divide_the_runs_and_an_engine_takes_one_slot():
@@ -216,7 +216,7 @@ def test_the_pod_has_room_for_two_checkpoints_and_deletes_only_from_its_own_disk
 
     (container,) = job["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["requests"].get("ephemeral-storage") == disk
-    assert [(booking.upcoming and booking.upcoming.name, booking.owns_downloads) for booking in bookings] == [
+    assert [(each.upcoming and each.upcoming.name, each.owns_downloads) for each in bookings] == [
         ("a2", not pod),
         (None, not pod),
     ]

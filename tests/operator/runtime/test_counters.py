@@ -6,7 +6,7 @@ from prometheus_client import generate_latest
 
 from evalrun_api.reports import Spent
 from evalrun_operator.objects import ObjectKey
-from evalrun_operator.run import spending
+from evalrun_operator.run import usage
 from evalrun_operator.run.observed import ObservedPod
 from evalrun_operator.runtime.counters import Counters
 from evalrun_operator.runtime.metrics import Metrics
@@ -35,7 +35,7 @@ def pod(uid, computing=None, created=0):
 
 
 def totals_after(counters, seen, seconds=100, execution="one"):
-    for reading in spending.readings(seen, execution, at(seconds)):
+    for reading in usage.readings(seen, execution, at(seconds)):
         counters.add("team", "fleet", reading, at(seconds))
     samples = (sample for family in counters.collect() for sample in family.samples if sample.value)
     return {s.labels.get("activity") or s.labels["kind"]: s.value for s in samples}

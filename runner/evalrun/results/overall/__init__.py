@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from evalrun.results import formatting
 from evalrun.results.comparison import Comparison
-from evalrun.results.overall import combining
-from evalrun.results.overall.combining import Pairing, Term
+from evalrun.results.overall import weighted_mean
+from evalrun.results.overall.weighted_mean import Pairing, Term
 from evalrun.statistics.intervals import NO_ESTIMATE
 from evalrun.statistics.paired import Difference
 from evalrun_api.evaluator import Evaluator
@@ -70,7 +70,7 @@ def difference(wanted: Sequence[Term], comparison: Callable[[str], Comparison]) 
         for term in wanted
         for paired in [comparison(term.evaluator)]
     ]
-    return combining.difference(wanted, pairings)
+    return weighted_mean.difference(wanted, pairings)
 
 
 def _terms(summary: Summary, label: str, part: SuitePart, weight: float) -> list[Term]:
@@ -84,13 +84,13 @@ def _terms(summary: Summary, label: str, part: SuitePart, weight: float) -> list
 
 
 def estimate(summary: Summary, wanted: Sequence[Term]) -> Estimate:
-    return combining.estimate(wanted, [_score(summary, term) for term in wanted])
+    return weighted_mean.estimate(wanted, [_score(summary, term) for term in wanted])
 
 
 def shifted(summary: Summary, wanted: Sequence[Term], shifts: Sequence[float | None]) -> float | None:
     """The value, had each term's score been moved by its shift."""
     values = zip((_score(summary, term).value for term in wanted), shifts, strict=True)
-    return combining.total(wanted, [None if x is None or by is None else x + by for x, by in values])
+    return weighted_mean.total(wanted, [None if x is None or by is None else x + by for x, by in values])
 
 
 def scored(summary: Summary, label: str, group: str | None) -> EvaluatorResult | GroupResult | None:

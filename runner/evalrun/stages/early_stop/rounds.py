@@ -20,7 +20,7 @@ from evalrun.plan.format import Plan
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.results import early_gates, reading
 from evalrun.results.comparison import pair_rows
-from evalrun.results.overall.combining import Term
+from evalrun.results.overall.weighted_mean import Term
 from evalrun.stages.scoring import provenance
 from evalrun.stages.scoring.answered_rows import answered_row
 from evalrun.stages.scoring.baselines import Baselines

@@ -7,7 +7,7 @@ from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.results import formatting, overall, setups
 from evalrun.results.gates import Finding
-from evalrun.results.overall.combining import Term
+from evalrun.results.overall.weighted_mean import Term
 from evalrun.results.reading import Result
 from evalrun.storage import uris
 from evalrun_api.gate import Baseline

@@ -10,7 +10,7 @@ from evalrun.plan.format import Plan, read_rows, task_of
 from evalrun.results import arena_gates, formatting, gates, overall
 from evalrun.results.comparison import Comparison, NoWorstScore
 from evalrun.results.gates import Finding
-from evalrun.results.overall.combining import Term
+from evalrun.results.overall.weighted_mean import Term
 from evalrun.results.reading import Result, samples
 from evalrun.results.scored_rows import InvalidRow, ScoredRows
 from evalrun.stages.scoring.baselines import Baselines

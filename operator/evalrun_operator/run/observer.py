@@ -6,7 +6,7 @@ import logging
 
 from evalrun_api import reports
 from evalrun_operator.objects import UID_LABEL, CustomResource, Json
-from evalrun_operator.run import sharing
+from evalrun_operator.run import booking
 from evalrun_operator.run.observed import Observed, ObservedPod, condition
 from evalrun_operator.run.pods import CONTAINER
 from evalrun_operator.run.resource import Run
@@ -31,8 +31,8 @@ async def observe(kube: Kube, run: Run) -> Observed:
         return await observe_jobs(kube, run, notification.job, str(run.status.execution_id))
     followed = None if run.status.phase in ("Succeeded", "Failed") else run.status.job
     observed = await observe_jobs(kube, run, followed, str(run.status.execution_id), **_FROM_CACHE)
-    name, fleet = sharing.assignment(run), sharing.fleet_of(run)
-    if fleet and name not in (None, sharing.UNASSIGNED) and run.status.stage == "infer" and not run.ended:
+    name, fleet = booking.assignment(run), booking.fleet_of(run)
+    if fleet and name not in (None, booking.UNASSIGNED) and run.status.stage == "infer" and not run.ended:
         shared = await observe_jobs(kube, fleet, name, str(run.status.execution_id), **_FROM_CACHE)
         observed = dataclasses.replace(shared, jobs=observed.jobs, shared_job=shared.job(name))
     return observed if run.ended else dataclasses.replace(observed, baselines=await _baselines(kube, run))

@@ -5,7 +5,7 @@ import pytest
 
 from evalrun_operator.objects import ObjectKey
 from evalrun_operator.runtime.changes import RunChanges, of_child
-from evalrun_operator.runtime.polling import PollBudget
+from evalrun_operator.runtime.poll_budget import PollBudget
 
 
 @pytest.mark.parametrize("runs", [1, 8, 50, 500, 2000])

@@ -60,20 +60,20 @@ def ticket(run: Run, status: EvalRunStatus) -> str:
     return short_hash([run.uid, run.generation, status.attempt])
 
 
-def bookings(job: Json) -> dict[str, str]:
+def tickets(job: Json) -> dict[str, str]:
     return dict(json.loads(job["metadata"].get("annotations", {}).get(BOOKINGS_ANNOTATION, "{}")))
 
 
-def has_booking(job: Json, run: Run, status: EvalRunStatus) -> bool:
-    return status.stage == "infer" and bookings(job).get(run.key.name) == ticket(run, status)
+def is_in(job: Json, run: Run, status: EvalRunStatus) -> bool:
+    return status.stage == "infer" and tickets(job).get(run.key.name) == ticket(run, status)
 
 
-def booking_end(pods: list[ObservedPod]) -> BookingEnded | None:
+def end(pods: list[ObservedPod]) -> BookingEnded | None:
     return next(filter(None, (pod.last_report(BookingEnded) for pod in reversed(pods))), None)
 
 
 def has_begun(job: Json, run: Run, pods: list[ObservedPod]) -> bool:
-    return next(iter(bookings(job))) == run.key.name or any(pod.reports for pod in pods)
+    return next(iter(tickets(job))) == run.key.name or any(pod.reports for pod in pods)
 
 
 def waiting(status: EvalRunStatus) -> State:

@@ -3,7 +3,7 @@ import asyncio
 import aiohttp
 
 from evalrun_operator.runtime.metrics import Metrics
-from evalrun_operator.runtime.serving import Served, serving
+from evalrun_operator.runtime.server import Served, serving
 from tests.support.s3 import free_port
 
 
