@@ -16,10 +16,10 @@ import openpyxl
 import pyarrow
 from pyarrow import parquet
 
-from evalrun.agent import actions
 from evalrun.answers import final, letters, replies
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import Generated
+from evalrun.evaluators.builtin.data_analysis import actions
 from evalrun.metrics import analysis
 from evalrun.storage import Storage
 from evalrun.tasks import verdicts

@@ -5,18 +5,18 @@ from typing import Any
 
 from evalrun.core.hashing import digest
 from evalrun.core.requests import (
+    ConversationRequest,
     Episode,
     EpisodeRequest,
     Generated,
     GenerationRequest,
+    Held,
     Likelihood,
     LikelihoodRequest,
     Request,
     Response,
     RollingRequest,
-    TurnsRequest,
 )
-from evalrun.core.turns import Held
 
 _KINDS: dict[str, type[Request | Response]] = {
     "likelihoodRequest": LikelihoodRequest,
@@ -27,7 +27,7 @@ _KINDS: dict[str, type[Request | Response]] = {
     "episodeRequest": EpisodeRequest,
     "episode": Episode,
     "held": Held,
-    "turnsRequest": TurnsRequest,
+    "turnsRequest": ConversationRequest,
 }
 _TUPLES = ("stop", "tool_calls", "changes", "images")
 _NAMES = {kind: name for name, kind in _KINDS.items()}

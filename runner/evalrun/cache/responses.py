@@ -13,8 +13,7 @@ from functools import cached_property
 from typing import IO, NamedTuple, cast
 
 from evalrun.cache import chunks, encoding, first_release, index
-from evalrun.core.requests import Episode, Generated, Response
-from evalrun.core.turns import Held, UsedTurn
+from evalrun.core.requests import Episode, Generated, Held, Response, UsedTurn
 from evalrun.core.warnings import warn
 from evalrun.storage import NotFound, Storage, uris
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from evalrun_api.model import OPTIONAL_SAMPLING
 
@@ -114,8 +114,8 @@ class EpisodeRequest(GenerationRequest):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TurnsRequest(GenerationRequest):
-    """A conversation that a driver leads (see core/turns.py). `prompt` holds its first messages."""
+class ConversationRequest(GenerationRequest):
+    """A conversation that a driver leads (see conversations/driver.py). `prompt` holds its first messages."""
 
     driver: str
     """Its name, which changes with whatever could make it lead otherwise."""
@@ -170,6 +170,24 @@ class Episode(Generated):
     trajectory: list[Message] = field(default_factory=list)
     result: str = ""
     """JSON: what a driver found, such as a sample's scores."""
+
+
+class UsedTurn(NamedTuple):
+    """A response of the model in a conversation, as the summary counts it."""
+
+    key: str
+    origin: str
+    """The id of the plan that it was computed for."""
+    engine_version: str
+    prompt_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Held(Episode):
+    """A conversation as its plan stores it."""
+
+    turns: list[UsedTurn]
 
 
 @dataclass(frozen=True, slots=True)

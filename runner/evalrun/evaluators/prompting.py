@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evalrun.agent.prompter import EpisodePrompter, Tables
 from evalrun.core import images
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
 from evalrun.core.warnings import warn
 from evalrun.evaluators import checks
+from evalrun.evaluators.builtin.data_analysis.prompter import EpisodePrompter, Tables
 from evalrun.metrics.base import Metric
 from evalrun.metrics.letters import has_letters
 from evalrun.models.pinning import PinnedModel

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import IO
 
-from evalrun.core.requests import Request, TurnsRequest
+from evalrun.core.requests import ConversationRequest, Request
 from evalrun.plan import sharding
 
 _MOST_HELD_CHARACTERS = 2**23
@@ -37,7 +37,7 @@ class RequestSpool:
         if key in self.keys:
             return
         self.keys.add(key)
-        self.has_turns |= isinstance(request, TurnsRequest)
+        self.has_turns |= isinstance(request, ConversationRequest)
         order = sharding.order(request)
         self._held.append((order, key, request))
         self._held_characters += _CHARACTERS_OF_AN_EMPTY_REQUEST + len(order.text) + len(order.continuation)

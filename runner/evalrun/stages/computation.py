@@ -10,16 +10,16 @@ from itertools import chain, islice
 from types import TracebackType
 from typing import Self
 
-from evalrun.agent import code_runner
-from evalrun.agent.prompter import table_file
-from evalrun.agent.turn_engine import TurnEngine
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
+from evalrun.conversations.driver import Conversation
+from evalrun.conversations.loop import TurnEngine
 from evalrun.core import warnings, watchdog
 from evalrun.core.errors import EvalrunError, RunFailed, Unavailable
-from evalrun.core.requests import Failure, Outcome, Request
-from evalrun.core.turns import Conversation, Held
+from evalrun.core.requests import Failure, Held, Outcome, Request
 from evalrun.engines.base import Engine, EngineConfig, stream
+from evalrun.evaluators.builtin.data_analysis import code_runner
+from evalrun.evaluators.builtin.data_analysis.prompter import table_file
 from evalrun.plan import images, spending
 from evalrun.plan.conversations import store
 from evalrun.plan.execution import Execution, Reporter, Role

@@ -7,15 +7,15 @@ stored with the plan, so each plan holds every conversation again, from the stor
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
-from evalrun.agent.analysis import Analyses, episodes_at_once
-from evalrun.agent.code_runner import CodeRunner
-from evalrun.agent.dialogue import Dialogues
-from evalrun.agent.turn_engine import TurnEngine
-from evalrun.agent.turn_store import TurnStore, folder_name
 from evalrun.cache.writer import ChunkWriter
-from evalrun.core.requests import Failure, Outcome, Request, TurnsRequest
-from evalrun.core.turns import Conversation, Driver
+from evalrun.conversations.dialogue import Dialogues
+from evalrun.conversations.driver import Conversation, Driver
+from evalrun.conversations.loop import TurnEngine
+from evalrun.conversations.store import TurnStore, folder_name
+from evalrun.core.requests import ConversationRequest, Failure, Outcome, Request
 from evalrun.engines.base import stream
+from evalrun.evaluators.builtin.data_analysis.analysis import Analyses, episodes_at_once
+from evalrun.evaluators.builtin.data_analysis.code_runner import CodeRunner
 from evalrun.plan import conversations
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan, task_of
@@ -28,7 +28,7 @@ def engine(
     model, spec = plan.pinned(role), execution.spec
 
     def driver_of(request: Conversation) -> Driver:
-        if not isinstance(request, TurnsRequest):
+        if not isinstance(request, ConversationRequest):
             assert runner
             return Analyses(model, runner, episodes_at_once(execution.model(role)))
         if request.driver == dialogue.DRIVER:
@@ -48,7 +48,7 @@ def engine(
 
 
 def replay(
-    execution: Execution, plan: Plan, role: Role, requests: Iterable[tuple[str, TurnsRequest]]
+    execution: Execution, plan: Plan, role: Role, requests: Iterable[tuple[str, ConversationRequest]]
 ) -> set[str]:
     """Holds the conversations whose turns are all stored, and gives their keys. No model is asked."""
     held = set[str]()

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from evalrun.agent import code_runner
 from evalrun.cache import encoding
 from evalrun.core import gc_tuning, warnings, watchdog
 from evalrun.core.errors import InvalidInput
-from evalrun.core.requests import GenerationRequest, TurnsRequest
+from evalrun.core.requests import ConversationRequest, GenerationRequest
 from evalrun.engines.base import EngineConfig
+from evalrun.evaluators.builtin.data_analysis import code_runner
 from evalrun.plan import conversion, early_stop, kept_drafts, sharding, sharing
 from evalrun.plan import format as plans
 from evalrun.plan.draft import Draft, about
@@ -85,7 +85,7 @@ def _missing_requests(execution: Execution, drafted: Draft) -> Set[str]:
     if not drafted.requests.has_turns:
         return missing
     # Data analysis is replayed in infer, where its libraries and its memory are.
-    led = ((key, each) for _, key, each in drafted.requests if isinstance(each, TurnsRequest))
+    led = ((key, each) for _, key, each in drafted.requests if isinstance(each, ConversationRequest))
     return missing - conversations.replay(execution, drafted.plan, "model", led)
 
 

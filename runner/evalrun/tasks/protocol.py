@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from evalrun.answers.replies import Reply
+from evalrun.conversations.driver import Driver
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import Episode, Likelihood, Message, Request
-from evalrun.core.turns import Driver
 from evalrun.models.pinning import PinnedModel
 from evalrun.statistics.aggregates import MEAN, Aggregate
 from evalrun.statistics.paired import Difference
@@ -160,7 +160,7 @@ class Task(Protocol):
     # infer and judge
 
     def driver(self, name: str, model: PinnedModel, judge: Judge | None) -> Driver | None:
-        """For its TurnsRequests, if they have this name. `judge` is given where the model is the judge."""
+        """For its conversations, if they have this name. `judge` is given where the model is the judge."""
         return None
 
     # judge

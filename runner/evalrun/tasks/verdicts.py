@@ -7,7 +7,7 @@ from typing import Any
 
 from evalrun.core.errors import InvalidRow
 from evalrun.core.hashing import digest
-from evalrun.core.requests import TurnsRequest
+from evalrun.core.requests import ConversationRequest
 
 ATTEMPTS = 3
 _FIELD = "judgement_result"
@@ -24,7 +24,7 @@ _REMINDERS = (
 class Inquiry:
     """One thing that a judge is asked."""
 
-    prompt: Callable[[str | None, int], str] | TurnsRequest
+    prompt: Callable[[str | None, int], str] | ConversationRequest
     """Given judge.instructions and the attempt, from 0. Each attempt's prompt must differ.
     A conversation is held once, and its `result` is parsed."""
     parse: Callable[[str], Any]

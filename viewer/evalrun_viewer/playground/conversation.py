@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evalrun.agent import actions, code_runner
 from evalrun.answers import replies
 from evalrun.core.requests import Generated, Message
+from evalrun.environments.local import Sessions
+from evalrun.evaluators.builtin.data_analysis import actions, code_runner
 from evalrun.sandbox.protocol import ExecutionResult, ResourceLimits
-from evalrun.sandbox.sessions import Sessions
 from evalrun.tasks.prompts.conversation import turn
 
 Event = dict[str, Any]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from evalrun.agent.prompter import MAX_TABLE_BYTES
+from evalrun.evaluators.builtin.data_analysis.prompter import MAX_TABLE_BYTES
 from evalrun_viewer.playground.conversation import Conversation
 from evalrun_viewer.playground.service import Playground
 

@@ -6,15 +6,16 @@ import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from evalrun import engines
-from evalrun.agent import code_runner, episode, instructions
-from evalrun.agent.prompter import MAX_TABLE_BYTES
 from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.core.requests import Episode, EpisodeRequest, Failure, GenerationRequest, Outcome
 from evalrun.engines.base import Engine, stream
+from evalrun.environments.local import Sessions
+from evalrun.evaluators.builtin.data_analysis import agent as episode
+from evalrun.evaluators.builtin.data_analysis import code_runner, instructions
+from evalrun.evaluators.builtin.data_analysis.prompter import MAX_TABLE_BYTES
 from evalrun.models import pinning
 from evalrun.plan import api_keys
 from evalrun.sandbox.protocol import ExecutionResult
-from evalrun.sandbox.sessions import Sessions
 from evalrun.storage import NotFound, Storage
 from evalrun.tasks.prompts.conversation import turn
 from evalrun_api.model import Model

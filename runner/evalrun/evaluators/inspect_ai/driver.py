@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Literal
 
-from evalrun.agent.dialogue import EARLIER_REPLY_CUT
 from evalrun.answers import replies
+from evalrun.conversations.dialogue import EARLIER_REPLY_CUT
+from evalrun.conversations.driver import Conversation, Ending, Turn
 from evalrun.core.errors import InvalidRow, RunFailed
-from evalrun.core.requests import Episode, EpisodeEnding, Failure, Generated, Outcome, TurnsRequest
-from evalrun.core.turns import Conversation, Ending, Turn
+from evalrun.core.requests import ConversationRequest, Episode, EpisodeEnding, Failure, Generated, Outcome
 from evalrun.evaluators.inspect_ai import samples, turns
 from evalrun.evaluators.inspect_ai.messages import Answer, Call, Done, Ready, Start
 from evalrun.evaluators.inspect_ai.process import FAILED, Worker
@@ -63,7 +63,7 @@ class SampleDriver:
         self._pid, self._heard_at = 0, 0.0
 
     def start(self, key: str, request: Conversation) -> None:
-        assert isinstance(request, TurnsRequest)
+        assert isinstance(request, ConversationRequest)
         progress = _Progress(json.loads(request.script))
         if self._waiting:
             self._waiting[-1].append((key, progress))

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalrun.answers.replies import Reply
 from evalrun.core.errors import InvalidRow
-from evalrun.core.requests import TurnsRequest
+from evalrun.core.requests import ConversationRequest
 from evalrun.evaluators.inspect_ai import samples
 from evalrun.evaluators.inspect_ai.messages import Measured
 from evalrun.results import formatting
@@ -32,7 +32,9 @@ def inquiries(answered: AnsweredRow, driver: str) -> Iterator[Inquiry | None]:
             yield None
             continue
         script = json.dumps(stored["start"] | {"snapshot": stored["snapshot"]})
-        yield Inquiry(TurnsRequest([], 0, driver=driver, script=script, draw=answered.row.id), json.loads)
+        yield Inquiry(
+            ConversationRequest([], 0, driver=driver, script=script, draw=answered.row.id), json.loads
+        )
 
 
 def scores_of(answered: AnsweredRow, driver: str, judge: Oracle | None) -> Epochs:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from evalrun.conversations.driver import Driver
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
-from evalrun.core.requests import Request, TurnsRequest
-from evalrun.core.turns import Driver
+from evalrun.core.requests import ConversationRequest, Request
 from evalrun.core.warnings import warn
 from evalrun.evaluators.inspect_ai import grading, samples, source, turns
 from evalrun.evaluators.inspect_ai.driver import SampleDriver
@@ -72,7 +72,7 @@ class InspectTask(Task):
 
     def requests(self, row: Row) -> Mapping[str, Sequence[Request]]:
         requests = [
-            TurnsRequest(
+            ConversationRequest(
                 samples.first_messages(self._sample),
                 self._found.config.get("max_tokens", 0),
                 driver=self._state.name,

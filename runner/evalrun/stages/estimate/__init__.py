@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from evalrun.core.requests import TurnsRequest
+from evalrun.core.requests import ConversationRequest
 from evalrun.plan import spending
 from evalrun.plan.draft import Draft, draft
 from evalrun.plan.execution import Execution, Role
@@ -64,7 +64,9 @@ def run(execution: Execution) -> RunEstimate:
         for error in drafted.model_errors:
             raise error
         if drafted.requests.has_turns:
-            talks = ((key, each) for _, key, each in drafted.requests if isinstance(each, TurnsRequest))
+            talks = (
+                (key, each) for _, key, each in drafted.requests if isinstance(each, ConversationRequest)
+            )
             conversations.replay(drafting, drafted.plan, "model", talks)
         ledger = ForeseenLedger(drafting, drafted)
         found: dict[Role, Needs] = {"model": _model_needs(drafting, drafted, ledger)}

@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request, TurnsRequest
+from evalrun.core.requests import ConversationRequest, GenerationRequest, LikelihoodRequest, Request
 from evalrun.engines.openai import token_bounds
 from evalrun.models.pinning import PinnedModel
 from evalrun.stages.estimate import turns
@@ -77,7 +77,7 @@ def needs(total: int, missing: Iterable[Request], tokenizer: Tokenizer | None) -
 
 
 def _calls(request: Request) -> list[Request]:
-    if isinstance(request, TurnsRequest) and not turns.is_open_ended(request):
+    if isinstance(request, ConversationRequest) and not turns.is_open_ended(request):
         return [replace(request, prompt=prompt) for prompt in turns.longest_prompts(request)]
     return [request]
 

@@ -3,7 +3,14 @@
 from dataclasses import replace
 
 from evalrun.core.errors import InvalidRow
-from evalrun.core.requests import Episode, Generated, GenerationRequest, Likelihood, Response, TurnsRequest
+from evalrun.core.requests import (
+    ConversationRequest,
+    Episode,
+    Generated,
+    GenerationRequest,
+    Likelihood,
+    Response,
+)
 from evalrun.plan.draft import Draft
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
@@ -25,7 +32,7 @@ class ForeseenLedger(Ledger):
         plan, requests = drafted.plan, drafted.requests
         super().__init__(execution, plan, "model", requests.keys, only_counts=plan.judge is None)
         self._unasked = {
-            key: request if isinstance(request, TurnsRequest) else replace(request, prompt="")
+            key: request if isinstance(request, ConversationRequest) else replace(request, prompt="")
             for _, key, request in (requests if plan.judge else ())
             if isinstance(request, GenerationRequest) and key not in self.stored
         }
@@ -43,7 +50,7 @@ class ForeseenLedger(Ledger):
             raise InvalidRow("not_foreseen", "the conversation has not been held yet")
         # With its key, since equal replies would share a verdict.
         text = key + turns.longest_reply(request)[len(key) :]
-        if not isinstance(request, TurnsRequest):
+        if not isinstance(request, ConversationRequest):
             return Generated(text)
         trajectory = [*turns.longest_prompts(request)[-1], conversation.turn("assistant", text)]
         return Episode(text, ending="answered", trajectory=trajectory)

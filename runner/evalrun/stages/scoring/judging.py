@@ -11,7 +11,7 @@ from typing import Any, cast
 from evalrun.answers import replies
 from evalrun.cache.encoding import key_of
 from evalrun.core.errors import InvalidRow
-from evalrun.core.requests import Episode, Generated, GenerationRequest, Response, TurnsRequest
+from evalrun.core.requests import ConversationRequest, Episode, Generated, GenerationRequest, Response
 from evalrun.engines.stopping import opens_thinking
 from evalrun.evaluators import task_for
 from evalrun.plan.execution import Execution
@@ -62,9 +62,9 @@ class Judging:
             if not unsent:
                 return
 
-    def conversations(self, keys: Set[str]) -> Iterator[tuple[str, TurnsRequest]]:
+    def conversations(self, keys: Set[str]) -> Iterator[tuple[str, ConversationRequest]]:
         if wanted := {key for key in keys if self._by_key[key].is_conversation}:
-            yield from cast("Iterator[tuple[str, TurnsRequest]]", self.requests(wanted))
+            yield from cast("Iterator[tuple[str, ConversationRequest]]", self.requests(wanted))
 
     def note(self, key: str, response: Response) -> None:
         attempts = self._by_key[key]
@@ -104,12 +104,12 @@ class Judging:
     def _attempts(self, inquiry: Inquiry) -> _Attempts:
         requests = [self._request(inquiry, attempt) for attempt in range(verdicts.ATTEMPTS)]
         keys, first = tuple(map(key_of, requests)), requests[0]
-        return _Attempts(keys, _opens_thinking(first), inquiry.parse, isinstance(first, TurnsRequest))
+        return _Attempts(keys, _opens_thinking(first), inquiry.parse, isinstance(first, ConversationRequest))
 
     def _request(self, inquiry: Inquiry, attempt: int) -> GenerationRequest:
         judge = self._execution.spec.judge
         assert judge
-        if isinstance(inquiry.prompt, TurnsRequest):
+        if isinstance(inquiry.prompt, ConversationRequest):
             return inquiry.prompt
         settings = judge.generation or Generation()
         return conversation.generation_request(

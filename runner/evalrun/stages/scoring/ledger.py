@@ -10,8 +10,7 @@ from pydantic import Field
 
 from evalrun.cache.responses import ResponseSpool, Stored
 from evalrun.core.errors import InvalidRow, RunFailed
-from evalrun.core.requests import Response
-from evalrun.core.turns import UsedTurn
+from evalrun.core.requests import Response, UsedTurn
 from evalrun.plan import conversations
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan, cache_of, file_uri

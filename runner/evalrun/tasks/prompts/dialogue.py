@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from evalrun.core.hashing import digest
-from evalrun.core.requests import Episode, Message, TurnsRequest
+from evalrun.core.requests import ConversationRequest, Episode, Message
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import conversation, thinking
 from evalrun.tasks.rows.row import Row
@@ -40,7 +40,7 @@ def request(
     sample: int,
     prompt: Prompt,
     may_think: bool,
-) -> TurnsRequest:
+) -> ConversationRequest:
     """`messages` end with the first user turn."""
     conversation.generation_request(model, messages, settings, sample, prompt)  # the template may refuse it
     examples = prompt.few_shot and {
@@ -53,7 +53,7 @@ def request(
         "generation": settings.model_dump(exclude_defaults=True),
         "prompt": {"systemSeparator": prompt.system_separator, "fewShot": examples},
     }
-    return TurnsRequest(
+    return ConversationRequest(
         messages,
         settings.max_tokens,
         sample=sample,

@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from evalrun.core.requests import Episode, EpisodeRequest, Failure, GenerationRequest, Outcome, TurnsRequest
+from evalrun.core.requests import (
+    ConversationRequest,
+    Episode,
+    EpisodeRequest,
+    Failure,
+    GenerationRequest,
+    Outcome,
+)
 
-Conversation = TurnsRequest | EpisodeRequest
+Conversation = ConversationRequest | EpisodeRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,24 +31,6 @@ class Ending:
     conversation: str
     outcome: Episode | Failure
     """Without token counts, which the engine adds."""
-
-
-class UsedTurn(NamedTuple):
-    """A response of the model in a conversation, as the summary counts it."""
-
-    key: str
-    origin: str
-    """The id of the plan that it was computed for."""
-    engine_version: str
-    prompt_tokens: int
-    output_tokens: int
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Held(Episode):
-    """A conversation as its plan stores it."""
-
-    turns: list[UsedTurn]
 
 
 class Driver(Protocol):

@@ -9,12 +9,12 @@ from pathlib import Path
 from evalrun.code import local
 from evalrun.core import cpus, extras
 from evalrun.core.requests import EpisodeRequest
+from evalrun.environments.local import Session, Sessions
 from evalrun.sandbox.protocol import ExecutionResult, ResourceLimits
-from evalrun.sandbox.sessions import Session, Sessions
 from evalrun_api.spec import EvalRunSpec
 
 LIBRARIES = ("pandas", "numpy", "scipy", "sklearn", "statsmodels", "matplotlib")
-PRELOADED = ("evalrun.agent.libraries",)
+PRELOADED = ("evalrun.sandbox.libraries",)
 
 
 def devices(spec: EvalRunSpec) -> set[bool]:

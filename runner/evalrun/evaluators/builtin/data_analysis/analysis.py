@@ -3,10 +3,10 @@
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from evalrun.agent import episode
-from evalrun.agent.code_runner import CodeRunner
+from evalrun.conversations.driver import Conversation, Ending, Turn
 from evalrun.core.requests import EpisodeRequest, Outcome
-from evalrun.core.turns import Conversation, Ending, Turn
+from evalrun.evaluators.builtin.data_analysis import agent as episode
+from evalrun.evaluators.builtin.data_analysis.code_runner import CodeRunner
 from evalrun.models.pinning import PinnedModel
 from evalrun.sandbox.protocol import ExecutionResult
 from evalrun_api.model import Model

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields, replace
 
-from evalrun.agent.turn_store import TurnStore
 from evalrun.cache.encoding import key_of
-from evalrun.core.requests import Episode, Failure, Outcome, Request, TurnsRequest
-from evalrun.core.turns import Conversation, Driver, Ending, Held, Turn, UsedTurn
+from evalrun.conversations.driver import Conversation, Driver, Ending, Turn
+from evalrun.conversations.store import TurnStore
+from evalrun.core.requests import ConversationRequest, Episode, Failure, Held, Outcome, Request, UsedTurn
 from evalrun.engines.base import Engine
 
 _WAIT_SECONDS = 0.05
@@ -92,7 +92,7 @@ class TurnEngine:
         self._exits.close()
 
     def _driver(self, request: Conversation) -> Driver:
-        name = request.driver if isinstance(request, TurnsRequest) else ""
+        name = request.driver if isinstance(request, ConversationRequest) else ""
         if name not in self._drivers:
             self._drivers[name] = driver = self._driver_of(request)
             self._exits.callback(driver.close)

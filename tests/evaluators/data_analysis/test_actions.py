@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from evalrun.agent import actions
-from evalrun.agent.actions import Answer
+from evalrun.evaluators.builtin.data_analysis import actions
+from evalrun.evaluators.builtin.data_analysis.actions import Answer
 from tests.support.analyst import TOOL, action
 
 CALL = json.dumps({"name": TOOL, "arguments": {"code": "print(1)"}})

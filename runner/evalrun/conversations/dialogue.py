@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass, field, replace
 
 from evalrun.answers import replies
+from evalrun.conversations.driver import Conversation, Ending, Turn
 from evalrun.core.errors import InvalidRow
-from evalrun.core.requests import Episode, Failure, Generated, Message, Outcome, TurnsRequest
-from evalrun.core.turns import Conversation, Ending, Turn
+from evalrun.core.requests import ConversationRequest, Episode, Failure, Generated, Message, Outcome
 from evalrun.engines.stopping import opens_thinking
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import conversation
@@ -18,7 +18,7 @@ EARLIER_REPLY_CUT = "a reply before the last was cut off at its limit of tokens.
 
 @dataclass
 class _Dialogue:
-    request: TurnsRequest
+    request: ConversationRequest
     messages: list[Message]
     later: list[str]
     generation: Generation
@@ -38,7 +38,7 @@ class Dialogues:
         self._news: list[Turn | Ending] = []
 
     def start(self, key: str, request: Conversation) -> None:
-        assert isinstance(request, TurnsRequest)
+        assert isinstance(request, ConversationRequest)
         assert isinstance(request.prompt, list)
         script = json.loads(request.script)
         generation, prompt = Generation(**script["generation"]), Prompt(**script["prompt"])

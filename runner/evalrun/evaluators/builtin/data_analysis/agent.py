@@ -4,8 +4,6 @@ import json
 from collections.abc import Generator, Sequence
 from typing import Any, Literal
 
-from evalrun.agent import actions, instructions
-from evalrun.agent.actions import Answer, RunCode
 from evalrun.answers import replies
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import (
@@ -18,6 +16,8 @@ from evalrun.core.requests import (
     Message,
 )
 from evalrun.engines.stopping import opens_thinking
+from evalrun.evaluators.builtin.data_analysis import actions, instructions
+from evalrun.evaluators.builtin.data_analysis.actions import Answer, RunCode
 from evalrun.models.pinning import PinnedModel
 from evalrun.sandbox.protocol import ExecutionResult
 from evalrun.tasks.prompts import conversation

@@ -1,7 +1,7 @@
 """All that the loop says to a model."""
 
-from evalrun.agent.actions import TOOL
 from evalrun.core.requests import Message
+from evalrun.evaluators.builtin.data_analysis.actions import TOOL
 
 REVISION = 1
 """Part of an episode's key. Raise it when the loop would say or do something else."""

@@ -4,10 +4,11 @@ import hashlib
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from evalrun.agent import actions, episode, instructions
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.requests import EpisodeRequest, Request
+from evalrun.evaluators.builtin.data_analysis import actions, instructions
+from evalrun.evaluators.builtin.data_analysis import agent as episode
 from evalrun.models.pinning import PinnedModel
 from evalrun.sandbox.monitor import MAX_FOLDER_BYTES
 from evalrun.storage import NotFound, Storage, uris

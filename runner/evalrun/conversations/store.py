@@ -8,8 +8,7 @@ from evalrun.cache import chunks
 from evalrun.cache.responses import ResponseCache, ResponseSpool, folder_of, tokens_of
 from evalrun.cache.writer import ChunkWriter
 from evalrun.core.hashing import digest
-from evalrun.core.requests import Response
-from evalrun.core.turns import UsedTurn
+from evalrun.core.requests import Response, UsedTurn
 from evalrun.storage import NotFound, Storage, uris
 
 
