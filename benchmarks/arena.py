@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from benchmarks import whole_run
-from evalrun.metrics.arena.ratings import BattleLog
-from evalrun.tasks.eval_types import arena_winners
+from evalrun.evaluators.builtin.metrics.arena.ratings import BattleLog
+from evalrun.evaluators.builtin.types import arena_winners
 from tests.support.battles import coverage, simulate
 
 MODELS, TARGET_SECONDS = 100, 10

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from evalrun.core.hashing import digest
+from evalrun.evaluators.builtin.rows.reader import RowReader
 from evalrun.storage import Storage
-from evalrun.tasks.rows.reading import RowReader
 from evalrun_api.evaluator import Evaluator
 
 RECORDED = {"keys": {"prediction": "reply"}, "metrics": ["exact_match"]}

@@ -10,8 +10,7 @@ import evalrun
 from evalrun.evaluators.lm_eval import index, settings
 from evalrun.launch import local, manifest, suites
 from evalrun.plan.execution import Execution
-from evalrun.results import ci_formats
-from evalrun.stages.scoring import digest
+from evalrun.results import ci_formats, digest
 from evalrun.storage import Storage
 from evalrun_api.execution import execution_id
 from evalrun_api.spec import EvalRun, EvalRunSpec

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import evalrun
-from evalrun.metrics import custom
+from evalrun.evaluators.builtin.metrics import custom
 from evalrun_api.evaluator import Evaluator
 from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import served

@@ -20,10 +20,10 @@ from evalrun.answers import final, letters, replies
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import Generated
 from evalrun.evaluators.builtin.data_analysis import actions
-from evalrun.metrics import analysis
+from evalrun.evaluators.builtin.metrics import analysis
+from evalrun.evaluators.builtin.rows.reader import RowReader
 from evalrun.storage import Storage
 from evalrun.tasks import verdicts
-from evalrun.tasks.rows.reading import RowReader
 from evalrun_api.evaluator import Evaluator
 
 ROWS = [{"question": f"Which is {n}? é", "choices": '["one", "two"]', "label": "AB"[n % 2]} for n in range(4)]

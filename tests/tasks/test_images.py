@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 
 from evalrun.core import images
 from evalrun.core.errors import InvalidRow
-from evalrun.tasks.rows.images import _as_sent
+from evalrun.evaluators.builtin.rows.images import _as_sent
 from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import served
 from tests.support.vision import picture
@@ -237,7 +237,7 @@ def test_an_image_that_was_always_read_rightly_keeps_its_key_and_its_pixels(benc
 
 
 def test_a_turned_tiff_is_turned_once_and_a_large_photograph_stays_a_jpeg(bench, server, monkeypatch):
-    monkeypatch.setattr("evalrun.tasks.rows.images._LARGEST_PHOTOGRAPH_AS_PNG", 10)
+    monkeypatch.setattr("evalrun.evaluators.builtin.rows.images._LARGEST_PHOTOGRAPH_AS_PNG", 10)
     run(bench, server, [ROW | {"images": uri(turned(kind))} for kind in ("TIFF", "JPEG")])
     sent = {image.format: colours(image) for image in map(received, server.requests)}
     assert sent == {"PNG": [BLACK, WHITE], "JPEG": [BLACK, WHITE]}
@@ -256,7 +256,7 @@ def test_damaged_metadata_is_passed_over():
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_file_is_an_invalid_row_or_an_image(monkeypatch):
-    monkeypatch.setattr("evalrun.tasks.rows.images.MOST_PIXELS", 10**5)
+    monkeypatch.setattr("evalrun.evaluators.builtin.rows.images.MOST_PIXELS", 10**5)
     draw = random.Random(0)
     for content, *_ in list(SEEN.values()) * 40:
         damaged = bytearray(content)

@@ -8,8 +8,8 @@ from functools import cached_property
 from math import comb
 
 from evalrun.core.hashing import digest
-from evalrun.metrics.arena.ratings import BattleLog
-from evalrun.metrics.judged import setting
+from evalrun.evaluators.builtin.metrics.arena.ratings import BattleLog
+from evalrun.evaluators.builtin.metrics.judged import setting
 from evalrun_api.summary import ArenaResult, Estimate
 from evalrun_viewer.plans import StoredPlan
 from evalrun_viewer.samples import SampleIndex

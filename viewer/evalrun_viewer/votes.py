@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Literal
 
 from evalrun.core.errors import InvalidInput
+from evalrun.evaluators.builtin.types import arena_winners
 from evalrun.storage import uris
-from evalrun.tasks.eval_types import arena_winners
 from evalrun_api.base import Record
 from evalrun_viewer.arena import Arena, Battle
 from evalrun_viewer.executions import StoredResult

@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 from evalrun.cli import flags
 from evalrun.core.errors import InvalidInput
 from evalrun.datasets import read_records
+from evalrun.evaluators.builtin.types.detection import guess
 from evalrun.launch import manifest
 from evalrun.results import formatting
 from evalrun.storage import Storage, uris
-from evalrun.tasks.eval_types.guessing import guess
 from evalrun_api.evaluator import Dataset
 
 _ROWS_READ = 200

@@ -8,7 +8,7 @@ from pathlib import Path
 from evalrun.cli import fleet
 from evalrun.core.errors import Unavailable
 from evalrun.launch import local, manifest
-from evalrun.metrics import detectable_drop
+from evalrun.plan import detectable_drop
 from evalrun.plan import format as plans
 from evalrun.plan.draft import Draft, draft
 from evalrun.plan.execution import Execution

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from evalrun.evaluators.eval_type_task import EvalTypeTask
+from evalrun.evaluators.builtin.metrics import BUILT_IN, custom
+from evalrun.evaluators.builtin.task import EvalTypeTask
 from evalrun.evaluators.inspect_ai.task import InspectTask
 from evalrun.evaluators.lm_eval.task import LmEvalTask
-from evalrun.metrics import BUILT_IN, custom
 from evalrun.tasks.protocol import Task
 from evalrun_api.evaluator import Evaluator
 

@@ -7,7 +7,7 @@ from evalrun.plan.execution import Execution, Reporter
 from evalrun.stages.computation import Computation
 from evalrun.stages.progress import Meter
 from evalrun.stages.scoring.answered_rows import model_ledger
-from evalrun.stages.scoring.judging import Judging
+from evalrun.stages.scoring.judgments import Judging
 
 
 def run(execution: Execution, report: Reporter) -> None:

@@ -23,7 +23,7 @@ from evalrun.plan.sizing import lengths
 from evalrun.plan.sizing.sizer import Sizer
 from evalrun.stages import conversations
 from evalrun.stages.scoring.answered_rows import model_ledger
-from evalrun.stages.scoring.judging import Judging
+from evalrun.stages.scoring.judgments import Judging
 from evalrun_api.reports import ModelSize, Planned
 
 

@@ -14,14 +14,14 @@ from evalrun.plan import origins, spending
 from evalrun.plan.draft import about
 from evalrun.plan.execution import Execution, Reporter
 from evalrun.plan.format import Plan
-from evalrun.results import overall, reading, sinks
+from evalrun.results import digest, overall, reading, sinks
 from evalrun.results.report import Misses, cards
 from evalrun.results.sinks import FinishedRun
 from evalrun.stages.early_stop import partial
 from evalrun.stages.progress import Meter
-from evalrun.stages.scoring import digest, gating, in_process, provenance
+from evalrun.stages.scoring import gate_checks, in_process, provenance
 from evalrun.stages.scoring.answered_rows import answered_row, gather, model_ledger
-from evalrun.stages.scoring.judging import Judging
+from evalrun.stages.scoring.judgments import Judging
 from evalrun.stages.scoring.ledger import Ledger, gpu_time
 from evalrun.stages.scoring.pool import ScoringPool, workers
 from evalrun.stages.scoring.tally import Tally
@@ -77,7 +77,7 @@ def _score(execution: Execution, report: Reporter, pool: ProcessPool) -> tuple[S
     if stopped:
         return stopped.marked(summary), misses
     summary = overall.added(summary, execution.spec.evaluators)
-    return summary.model_copy(update={"gates": gating.check(execution, plan, summary)}), misses
+    return summary.model_copy(update={"gates": gate_checks.check(execution, plan, summary)}), misses
 
 
 def _score_evaluator(

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from ruamel.yaml import YAML
 
-from evalrun.tasks.eval_types import arena_winners
+from evalrun.evaluators.builtin.types import arena_winners
 from tests.support import needs
 from tests.support.battles import prefers_longer, shown, verdict
 from tests.support.endpoint import ScriptedEndpoint, chat, error

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from evalrun.metrics.arena import pairing
-from evalrun.metrics.arena.ratings import BattleLog
+from evalrun.evaluators.builtin.metrics.arena import pairing
+from evalrun.evaluators.builtin.metrics.arena.ratings import BattleLog
 from tests.support.battles import coverage
 
 NAMES = st.sampled_from("PQRSTU")

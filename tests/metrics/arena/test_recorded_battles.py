@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from evalrun.core.errors import InvalidRow
-from evalrun.tasks.eval_types import arena_winners
+from evalrun.evaluators.builtin.types import arena_winners
 from tests.support.runs import command
 
 

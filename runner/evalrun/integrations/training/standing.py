@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from evalrun.stages.scoring import digest
+from evalrun.results import digest
 from evalrun_api.gate import Gate
 from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary

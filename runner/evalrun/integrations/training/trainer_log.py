@@ -8,7 +8,7 @@ from typing import Any
 from transformers.trainer_callback import CallbackHandler
 
 from evalrun.integrations.training.standing import Standing
-from evalrun.stages.scoring import digest
+from evalrun.results import digest
 from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary
 

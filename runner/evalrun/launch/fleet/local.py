@@ -11,7 +11,7 @@ from evalrun.launch.fleet.shared_engine import SharedEngine
 from evalrun.launch.joint_caps import FleetPass
 from evalrun.launch.stage_process import RunStage
 from evalrun.plan import api_keys
-from evalrun.stages.scoring import digest
+from evalrun.results import digest
 from evalrun_api.base import Record
 from evalrun_api.fleet import comparison, leaderboard
 from evalrun_api.fleet.checkpoints import CheckpointsStatus

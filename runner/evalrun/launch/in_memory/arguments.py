@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from evalrun import metrics
 from evalrun.core.errors import InvalidInput
+from evalrun.evaluators.builtin import metrics
 from evalrun.launch import manifest as manifests
 from evalrun.launch import suites
 from evalrun.launch.in_memory import rows

@@ -11,7 +11,7 @@ from evalrun.plan.early_stop import Stop
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.results import formatting
-from evalrun.stages.scoring import gating
+from evalrun.stages.scoring import gate_checks
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks.rows.row import Row
 from evalrun_api.base import Record
@@ -56,7 +56,7 @@ class Partial:
         )
         if left_out := [label for label in planned if label not in summary.evaluators]:
             warning += f" Not scored: {formatting.listed(left_out)}."
-        gates = gating.after_stop(self.execution, self.plan, summary, self.stop.failed)
+        gates = gate_checks.after_stop(self.execution, self.plan, summary, self.stop.failed)
         return summary.model_copy(
             update={"stopped_early": True, "gates": gates, "warnings": [warning, *summary.warnings]}
         )

@@ -16,7 +16,7 @@ from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.stages.estimate import counting, turns
 from evalrun.stages.estimate.counting import Needs
-from evalrun.stages.scoring.judging import Judging
+from evalrun.stages.scoring.judgments import Judging
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks.prompts import conversation
 from evalrun.tasks.verdicts import ATTEMPTS

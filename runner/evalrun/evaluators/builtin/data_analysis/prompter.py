@@ -7,15 +7,16 @@ from urllib.parse import quote
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.requests import EpisodeRequest, Request
+from evalrun.evaluators.builtin import request_kinds
 from evalrun.evaluators.builtin.data_analysis import actions, instructions
 from evalrun.evaluators.builtin.data_analysis import agent as episode
+from evalrun.evaluators.builtin.prompter import Prompter
+from evalrun.evaluators.builtin.rows.examples import Examples
 from evalrun.models.pinning import PinnedModel
 from evalrun.sandbox.monitor import MAX_FOLDER_BYTES
 from evalrun.storage import NotFound, Storage, uris
-from evalrun.tasks.prompts import request_kinds, thinking
+from evalrun.tasks.prompts import thinking
 from evalrun.tasks.prompts.conversation import turn
-from evalrun.tasks.prompts.prompter import Prompter
-from evalrun.tasks.rows.examples import Examples
 from evalrun.tasks.rows.row import Row
 from evalrun_api.agent import Agent
 from evalrun_api.evaluator import Evaluator

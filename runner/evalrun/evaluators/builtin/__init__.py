@@ -1,0 +1,1 @@
+"""Our own eval types, with their rows, prompts and metrics."""

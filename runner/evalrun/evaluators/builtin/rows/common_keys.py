@@ -1,0 +1,108 @@
+"""The keys that every eval type has: question or messages, context, images, prediction and humanLabel."""
+
+import re
+from typing import Any
+
+from evalrun.core.errors import InvalidRow
+from evalrun.core.requests import Message
+from evalrun.datasets import as_list, as_text, formats
+from evalrun.evaluators.builtin.types import tool_call
+from evalrun.evaluators.builtin.types.base import Cells, EvalType, Keys
+from evalrun.storage import uris
+from evalrun_api.evaluator import Dataset
+
+NAMES = ("question", "messages", "context", "prediction", "humanLabel")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_TRUTH = {
+    "1": True,
+    "1.0": True,
+    "true": True,
+    "yes": True,
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "no": False,
+}
+_TABLE_FILE = re.compile(r"\.(csv|tsv|tab|xlsx|xlsm)\b", re.IGNORECASE)
+
+
+def question(cells: Cells, needed: bool, has_tools: bool = False) -> Keys:
+    """The last message is the question, and those before it are its history."""
+    mapped = cells.evaluator.dataset.keys
+    if "messages" in mapped or (
+        "question" not in mapped and not cells.get("question") and cells.get("messages")
+    ):
+        return _conversation(_messages(cells.need("messages"), has_tools))
+    if has_tools and _are_messages(cells.get("question")):
+        return _conversation(_messages(cells.need("question"), has_tools))
+    turns = cells.get("question")
+    if isinstance(turns, list) and turns and all(isinstance(each, str) and each.strip() for each in turns):
+        return _conversation([{"role": "user", "content": each} for each in turns])  # as in MT-Bench
+    return {
+        "question": cells.text("question", "empty_question") if needed else as_text(cells.get("question"))
+    }
+
+
+def _conversation(messages: list[Message]) -> Keys:
+    """After a tool's result the model goes on without a new question."""
+    *history, last = messages
+    if last["role"] == "tool":
+        return {"question": "", "history": messages}
+    return {"question": last["content"], "history": history}
+
+
+def _are_messages(value: Any) -> bool:
+    first = next(iter(as_list(value) or []), None)
+    return _are_messages(first) if isinstance(first, list) else isinstance(first, dict) and "role" in first
+
+
+def context(cells: Cells) -> str:
+    value = cells.get("context")
+    items = as_list(value)
+    if items is None or (isinstance(value, str) and not all(isinstance(item, str) for item in items)):
+        items = [value]
+    return "\n".join(text for text in map(as_text, items) if text.strip())
+
+
+def recorded(cells: Cells, eval_type: EvalType, keys: Keys, place: str) -> list[str]:
+    value = cells.need("prediction")
+    if _spells_samples(value, keys, cells.evaluator.dataset, place):
+        value = as_list(value)
+    if not isinstance(value, list) or eval_type.is_one_reply(value):
+        value = [value]
+    return [eval_type.reply(cells, keys, sample) for sample in value or [None]]
+
+
+def human_label(cells: Cells) -> bool | None:
+    text = as_text(cells.need("humanLabel")).strip().lower()
+    if text and text not in _TRUTH:
+        raise InvalidRow(
+            "invalid_human_label", f"humanLabel must be 1, 0, true, false, yes or no, not {text!r:.40}"
+        )
+    return _TRUTH.get(text)
+
+
+def _spells_samples(value: Any, keys: Keys, dataset: Dataset, place: str) -> bool:
+    """A table's cell cannot hold a list, only its text. But where the gold is a list, so is a right reply."""
+    if not isinstance(value, str) or not value.startswith("["):
+        return False
+    file_format = formats.format_of(uris.shown(dataset.predictions or "")) or dataset.format
+    if not (file_format in formats.TABLES if file_format else _TABLE_FILE.search(place)):
+        return False
+    items = as_list(value)
+    golds = keys.get("targets") or [keys.get("target")]
+    return bool(items) and all(isinstance(item, str) for item in items or []) and not any(map(as_list, golds))
+
+
+def _messages(value: Any, has_tools: bool = False) -> list[Message]:
+    messages = as_list(value) or []
+    if has_tools:
+        messages = tool_call.conversation(messages)
+    for message in messages:
+        if not isinstance(message, dict) or message.get("role") not in _ROLES or "content" not in message:
+            problem = f"each message needs content and a role ({', '.join(_ROLES)}), unlike {message!r:.80}"
+            raise InvalidRow("invalid_messages", problem)
+    if not messages or messages[-1]["role"] not in ("user", "tool" if has_tools else "user"):
+        raise InvalidRow("invalid_messages", "messages must be a list that ends with a user's turn")
+    filled = ({name: part for name, part in message.items() if part is not None} for message in messages)
+    return [message | {"content": as_text(message.get("content"))} for message in filled]

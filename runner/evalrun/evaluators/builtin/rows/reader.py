@@ -1,0 +1,136 @@
+"""Reading an evaluator's dataset, or its few-shot examples, as rows."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from evalrun.core.errors import InvalidInput, InvalidRow
+from evalrun.core.hashing import digest
+from evalrun.datasets import DatasetRecord, LabelReader, MissingColumn, as_text, lookup, read_records
+from evalrun.evaluators.builtin.rows import common_keys
+from evalrun.evaluators.builtin.rows.images import Images
+from evalrun.evaluators.builtin.rows.join import joined
+from evalrun.evaluators.builtin.types import EVAL_TYPES
+from evalrun.evaluators.builtin.types.base import Cells
+from evalrun.storage import Storage, uris
+from evalrun.tasks.rows import selection
+from evalrun.tasks.rows.row import Row
+from evalrun.tasks.rows.spool import Spool
+from evalrun.tasks.templates import variables_in
+from evalrun_api.evaluator import Evaluator
+
+
+class RowReader:
+    def __init__(self, storage: Storage, evaluator: Evaluator, plan_folder: Path | None = None) -> None:
+        self.images = Images(storage, evaluator, plan_folder)
+        self._storage, self._evaluator, self._dataset = storage, evaluator, evaluator.dataset
+        self._type = EVAL_TYPES[evaluator.eval_type]
+        self._labels = LabelReader(self._dataset.label_format)
+        usual = (*self._type.keys, *common_keys.NAMES)
+        known = (*usual, *self._type.rare_keys, *(["images"] if self._type.has_question else []))
+        named = [f"keys.{key}" for key in self._dataset.keys] + [f"derive.{k}" for k in self._dataset.derive]
+        if unknown := [name for name in named if name.partition(".")[2] not in known]:
+            message = f"dataset.{unknown[0]} is no key of {self._type.name}, which has {', '.join(known)}."
+            raise InvalidInput(f"{message} Write key: column.", "InvalidSpec")
+        if derived := {"prediction", "humanLabel", "messages"} & (self._dataset.derive.keys()):
+            raise InvalidInput(f"{min(derived)} cannot be derived; name its column in keys.", "InvalidSpec")
+        prompt = evaluator.prompt
+        shown = variables_in(prompt.template or "", "template") | variables_in(prompt.system or "", "system")
+        self._needs_question = self._type.has_question and (
+            "question" in shown or not (prompt.template or evaluator.is_recorded)
+        )
+        self._shown_columns = sorted(shown - {*usual, *self._mapped_columns()})
+        self._unseen_keys = dict.fromkeys(self._dataset.keys, "")
+
+    def rows(self) -> Iterator[Row]:
+        records = self._type.records(self._storage, self._evaluator) or read_records(
+            self._storage, self._dataset, self._wanted_columns()
+        )
+        records = joined(self._storage, self._dataset, records)
+        if self._type.labels or self._dataset.sample:
+            records = Spool(records)
+            self._settle_labels(records)
+        if sample := self._dataset.sample:
+            # Only the drawn rows' images are fetched, so the draw goes by their names.
+            ranked = (self._row(record, pins_images=False) for record in records)
+            drawn = selection.draw(sample, ((row.id, row.group or "") for row in ranked))
+            records = (record for position, record in enumerate(records) if position in drawn)
+        yield from map(self._row, islice(records, self._dataset.limit))
+        for problem in filter(None, self._unseen_keys.values()):
+            raise InvalidInput(f"{uris.shown(self._dataset.uri)}: {problem}.", "MissingColumn")
+
+    def _mapped_columns(self) -> list[str]:
+        paths = (path if isinstance(path, list) else [path] for path in self._dataset.keys.values())
+        return [column for each in paths for column in each]
+
+    def _wanted_columns(self) -> list[str]:
+        unmapped = [
+            key
+            for key in ("question", *self._type.keys, *self._type.rare_keys)
+            if key not in self._dataset.keys
+        ]
+        return [*self._mapped_columns(), *unmapped]
+
+    def _settle_labels(self, records: Iterable[DatasetRecord]) -> None:
+        if not self._type.labels:
+            return
+        for record in records:
+            with contextlib.suppress(InvalidRow):  # reported when the row itself is read
+                self._labels.observe(*self._type.labels(Cells(record.columns, self._evaluator, self._labels)))
+        try:
+            self._labels.settle()
+        except InvalidInput as error:
+            raise InvalidInput(f"{uris.shown(self._dataset.uri)}: {error}", "AmbiguousLabels") from error
+
+    def _row(self, record: DatasetRecord, pins_images: bool = True) -> Row:
+        row, cells = Row(record.place, record.columns), Cells(record.columns, self._evaluator, self._labels)
+        self._note_seen_keys(cells)
+        try:
+            self._fill(row, cells, pins_images)
+        except InvalidRow as cause:
+            row.refuse(cause)
+            row.id = digest(record.columns)
+        return row
+
+    def _fill(self, row: Row, cells: Cells, pins_images: bool) -> None:
+        if self._evaluator.group_by:
+            row.group = column_text(row, self._evaluator.group_by, "groupBy")
+        if self._type.breakdowns:
+            row.breakdowns = self._type.breakdowns(cells)
+        if self._evaluator.cluster_by:
+            row.cluster = column_text(row, self._evaluator.cluster_by, "clusterBy")
+        keys = {}
+        if self._type.has_question:
+            keys = common_keys.question(cells, self._needs_question, self._type.has_tools)
+            if named := cells.get("images"):
+                hashes, row.columns = (
+                    self.images.pin(named, row.columns) if pins_images else (named, row.columns)
+                )
+                keys |= {"images": hashes} if hashes else {}
+        row.keys = keys | {"context": common_keys.context(cells)} | self._type.read(cells)
+        if "prediction" in self._dataset.keys:
+            row.recorded = common_keys.recorded(cells, self._type, row.keys, row.place)
+        if "humanLabel" in self._dataset.keys:
+            row.human_label = common_keys.human_label(cells)
+        # Predictions and other columns are left out, so that two models' files pair up row by row.
+        shown = [row.columns[name] for name in self._shown_columns if name in row.columns]
+        row.id = digest(
+            [{key: value for key, value in row.keys.items() if value not in (None, "", [])}, shown]
+        )
+
+    def _note_seen_keys(self, cells: Cells) -> None:
+        """An optional key may be absent from some rows, but a column that no row has is a typo."""
+        for key in list(self._unseen_keys):
+            try:
+                cells.need(key)
+                del self._unseen_keys[key]
+            except MissingColumn as error:
+                self._unseen_keys[key] = error.message
+
+
+def column_text(row: Row, column: str, field: str) -> str:
+    try:
+        return as_text(lookup(row.columns, column)).strip()
+    except MissingColumn as error:
+        raise MissingColumn(f"{error.message}. Name the right one in {field}") from error
