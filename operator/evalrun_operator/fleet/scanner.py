@@ -9,9 +9,8 @@ from evalrun_operator.conditions import Problem, timestamp
 from evalrun_operator.config import Runner
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.objects import UID_LABEL, Json, StageJob
-from evalrun_operator.run import diagnosis, jobs, limits, pods, sidecars, sizing
-from evalrun_operator.run.observed import Observed, ReportKind, condition
-from evalrun_operator.run.reconcile import REPORT_PATIENCE
+from evalrun_operator.run import diagnosis, jobs, limits, sidecars
+from evalrun_operator.run.observed import Observed, ReportKind, condition, first_report, is_report_overdue
 
 _DEADLINE_SECONDS = 900
 _POLL_SECONDS = 3.0
@@ -56,12 +55,11 @@ def outcome_of(
 ) -> ReportKind | Problem | None:
     if condition(job, "Failed"):
         return diagnosis.failure("prepare", job, observed.pods)
-    if not (complete := condition(job, "Complete")):
+    if not condition(job, "Complete"):
         return None
-    if report := next(filter(None, (pod.last_report(kind) for pod in observed.pods)), None):
+    if report := first_report(observed.pods, kind):
         return report
-    is_lost = now - datetime.fromisoformat(complete["lastTransitionTime"]) > REPORT_PATIENCE
-    return diagnosis.report_lost("prepare", job["metadata"]["name"]) if is_lost else None
+    return diagnosis.report_lost("prepare", job["metadata"]["name"]) if is_report_overdue(job, now) else None
 
 
 def _ended(
@@ -90,14 +88,6 @@ def _job(fleet: Fleet, record: CheckpointsStatus, runner: Runner) -> StageJob:
 def helper_job(fleet: Fleet, name: str, stage: str, order: str, seconds: int, runner: Runner) -> StageJob:
     """The pod is a prepare pod that has the storage's credentials and no others."""
     template = fleet.spec.template.model_copy(update={"model": None, "judge": None})
-    pod = pods.pod_spec(template, "prepare", fleet.uid, None, runner)
-    pod["containers"][0]["command"][1] = stage
-    pod = pods.completed(pod, sizing.resources(template, "prepare", None, runner), name)
     metadata = fleet.child_metadata(name)
     metadata["labels"][UID_LABEL] = fleet.uid
-    pod_metadata = {part: getattr(template.pod, part) | metadata[part] for part in ("labels", "annotations")}
-    pod_metadata["annotations"] = sidecars.ANNOTATIONS | pod_metadata["annotations"]
-    spec = jobs.job_spec({"metadata": pod_metadata, "spec": pod}, 1)
-    spec["activeDeadlineSeconds"] = seconds
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
-    return StageJob(name, job, jobs.config_map(metadata, order))
+    return jobs.helper_job(template, stage, fleet.uid, metadata, order, seconds, runner)

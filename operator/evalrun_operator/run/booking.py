@@ -13,7 +13,7 @@ from evalrun_api.status import EvalRunStatus
 from evalrun_operator.conditions import State
 from evalrun_operator.objects import BOOKINGS_ANNOTATION, CustomResource, Json, short_hash
 from evalrun_operator.run.lifetime import WAITING_FOR_ENGINE
-from evalrun_operator.run.observed import ObservedPod
+from evalrun_operator.run.observed import ObservedPod, first_report
 from evalrun_operator.run.resource import Run
 
 ENGINE_ANNOTATION = f"{GROUP}/engine"
@@ -69,7 +69,7 @@ def is_in(job: Json, run: Run, status: EvalRunStatus) -> bool:
 
 
 def end(pods: list[ObservedPod]) -> BookingEnded | None:
-    return next(filter(None, (pod.last_report(BookingEnded) for pod in reversed(pods))), None)
+    return first_report(reversed(pods), BookingEnded)
 
 
 def has_begun(job: Json, run: Run, pods: list[ObservedPod]) -> bool:

@@ -1,4 +1,4 @@
-"""The Job of a stage, with the ConfigMap that carries the manifest to its pods."""
+"""The Job of a stage or of a helper, with the ConfigMap that carries its input to its pods."""
 
 import json
 
@@ -49,20 +49,26 @@ def stage_job(run: Run, stage: StageName, status: EvalRunStatus, runner: Runner)
     name = job_name(run, stage, sources + sized + [nodes] * (nodes > 1) + _gpus_to_fit(spec, stage))
     pod = pods.completed(pod, resources, name)
     metadata = metadata_of(run, name, stage, execution_id)
-    pod_metadata = {
-        "labels": spec.pod.labels
-        | metadata["labels"]
-        | ({objects.NODES_LABEL: str(nodes)} if nodes > 1 else {}),
-        "annotations": sidecars.ANNOTATIONS | spec.pod.annotations | metadata["annotations"],
-    }
+    marks = {objects.NODES_LABEL: str(nodes)} if nodes > 1 else {}
     # One Job for all nodes of all shards, so that Kueue admits them together.
-    body = job_spec({"metadata": pod_metadata, "spec": pod}, pods.shard_count(spec, stage) * nodes)
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body}
+    job = _job(spec, metadata, pod, pods.shard_count(spec, stage) * nodes, marks)
     if queue:
         # Kueue resumes the Job when it admits it. Created running, it could use GPUs outside the quota.
         job["metadata"] = metadata | {"labels": metadata["labels"] | queue}
-        body["suspend"] = True
+        job["spec"]["suspend"] = True
     return StageJob(name, job, config_map(metadata, _manifest(run, status)))
+
+
+def helper_job(
+    spec: EvalRunSpec, command: str, marker: str, metadata: Json, order: str, seconds: int, runner: Runner
+) -> StageJob:
+    """A prepare pod that runs another command on `order`. Its reports bear `marker`."""
+    pod = pods.pod_spec(spec, "prepare", marker, None, runner)
+    pod["containers"][0]["command"][1] = command
+    pod = pods.completed(pod, sizing.resources(spec, "prepare", None, runner), metadata["name"])
+    job = _job(spec, metadata, pod, 1, {})
+    job["spec"]["activeDeadlineSeconds"] = seconds
+    return StageJob(metadata["name"], job, config_map(metadata, order))
 
 
 def _gpus_to_fit(spec: EvalRunSpec, stage: StageName) -> list[object]:
@@ -103,8 +109,12 @@ def metadata_of(run: Run, name: str, stage: str, execution_id: str) -> Json:
     }
 
 
-def job_spec(template: Json, count: int) -> Json:
-    return {
+def _job(spec: EvalRunSpec, metadata: Json, pod: Json, count: int, pod_labels: Json) -> Json:
+    pod_metadata = {
+        "labels": spec.pod.labels | metadata["labels"] | pod_labels,
+        "annotations": sidecars.ANNOTATIONS | spec.pod.annotations | metadata["annotations"],
+    }
+    body = {
         "completionMode": "Indexed",
         "completions": count,
         "parallelism": count,
@@ -112,8 +122,9 @@ def job_spec(template: Json, count: int) -> Json:
         # namespace that is being deleted admits none, so its deletion would never end.
         "backoffLimit": count + SPARE_RETRIES,
         "podFailurePolicy": {"rules": _FAILURE_RULES},
-        "template": template,
+        "template": {"metadata": pod_metadata, "spec": pod},
     }
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body}
 
 
 def _manifest(run: Run, status: EvalRunStatus) -> str:

@@ -1,6 +1,6 @@
 """The Job that follows a failure or a blocked gate. It has the credentials that the operator lacks."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from evalrun_api.notice import Notice
 from evalrun_api.notification import WEBHOOK_URL, Event, Notification
@@ -12,13 +12,12 @@ from evalrun_operator import objects
 from evalrun_operator.conditions import State
 from evalrun_operator.config import Runner
 from evalrun_operator.objects import Json, StageJob
-from evalrun_operator.run import diagnosis, jobs, limits, pods, sidecars, sizing
-from evalrun_operator.run.observed import Observed, condition
+from evalrun_operator.run import diagnosis, jobs, limits, sidecars
+from evalrun_operator.run.observed import Observed, condition, first_report, is_report_overdue
 from evalrun_operator.run.resource import Run
 
 STAGE = "notify"
 _DEADLINE_SECONDS = 900
-_REPORT_PATIENCE = timedelta(seconds=30)
 
 
 def begin(
@@ -57,12 +56,11 @@ def follow(notification: Notification, observed: Observed, now: datetime) -> Not
     if (job := observed.job(notification.job)) is None:
         return _given_up(notification, "The Job was deleted before it ended.")
     job = sidecars.settled(job, observed.pods)
-    if report := next(filter(None, (pod.last_report(Notified) for pod in observed.pods)), None):
+    if report := first_report(observed.pods, Notified):
         return notification.model_copy(update={"done": True} | {k: v for k, v in report if k != "kind"})
     if failed := condition(job, "Failed"):
         return _given_up(notification, f"The Job failed: {failed.get('message', 'no reason given')}")
-    complete = condition(job, "Complete")
-    if complete and now - datetime.fromisoformat(complete["lastTransitionTime"]) > _REPORT_PATIENCE:
+    if is_report_overdue(job, now):
         return _given_up(notification, "The Job finished, but its log holds no report.")
     return notification
 
@@ -87,26 +85,17 @@ def _of_the_pod(spec: EvalRunSpec) -> EvalRunSpec:
 
 
 def _job(run: Run, spec: EvalRunSpec, name: str, notice: Notice, runner: Runner) -> StageJob:
-    pod = pods.pod_spec(spec, "prepare", notice.execution_id, None, runner)
-    container = pod["containers"][0]
-    container["command"][1] = STAGE
+    marker, order = notice.execution_id, notice.model_dump_json(exclude_defaults=True)
+    metadata = jobs.metadata_of(run, name, STAGE, marker)
+    made = jobs.helper_job(spec, STAGE, marker, metadata, order, _DEADLINE_SECONDS, runner)
+    (container,) = made.job["spec"]["template"]["spec"]["containers"]
     container["env"] += _secret_urls(spec)
     # A missing Secret, which may be why the run failed, must not keep the webhooks from being called.
     container["envFrom"] = [
         each | {"secretRef": each["secretRef"] | {"optional": True}} if "secretRef" in each else each
         for each in container["envFrom"]
     ]
-    pod = pods.completed(pod, sizing.resources(spec, "prepare", None, runner), name)
-    metadata = jobs.metadata_of(run, name, STAGE, notice.execution_id)
-    pod_metadata = {
-        "labels": spec.pod.labels | metadata["labels"],
-        "annotations": sidecars.ANNOTATIONS | spec.pod.annotations | metadata["annotations"],
-    }
-    body = jobs.job_spec({"metadata": pod_metadata, "spec": pod}, 1) | {
-        "activeDeadlineSeconds": _DEADLINE_SECONDS
-    }
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": body}
-    return StageJob(name, job, jobs.config_map(metadata, notice.model_dump_json(exclude_defaults=True)))
+    return made
 
 
 def _secret_urls(spec: EvalRunSpec) -> list[Json]:

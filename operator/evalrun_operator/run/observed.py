@@ -1,6 +1,8 @@
 """What the operator saw of a run's Jobs and pods, and plain questions about it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from evalrun_api.reports import Report
@@ -9,6 +11,7 @@ from evalrun_operator.run.pods import CONTAINER
 from evalrun_operator.run.resource import Run
 
 ReportKind = TypeVar("ReportKind", bound=Report)
+REPORT_PATIENCE = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,16 @@ class Observed:
 
     def job(self, name: str | None) -> Json | None:
         return next((job for job in self.jobs if job["metadata"]["name"] == name), None)
+
+
+def first_report(pods: Iterable[ObservedPod], kind: type[ReportKind]) -> ReportKind | None:
+    """The last of that kind, from the first pod that has one."""
+    return next(filter(None, (pod.last_report(kind) for pod in pods)), None)
+
+
+def is_report_overdue(job: Json, now: datetime) -> bool:
+    complete = condition(job, "Complete")
+    return bool(complete and now - datetime.fromisoformat(complete["lastTransitionTime"]) > REPORT_PATIENCE)
 
 
 def condition(body: Json, kind: str, status: str = "True") -> Json | None:

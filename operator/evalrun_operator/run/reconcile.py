@@ -4,7 +4,7 @@ It does no I/O. controller.py observes before it and acts after it.
 """
 
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from pydantic import ValidationError
 
@@ -24,7 +24,7 @@ from evalrun_operator.run import (
     notifications,
     sidecars,
 )
-from evalrun_operator.run.observed import Observed, condition
+from evalrun_operator.run.observed import Observed, condition, is_report_overdue
 from evalrun_operator.run.resource import CompletedRun, Run
 from evalrun_operator.run.status import (
     after_success,
@@ -35,7 +35,6 @@ from evalrun_operator.run.status import (
     with_state,
 )
 
-REPORT_PATIENCE = timedelta(seconds=30)
 MAX_LOST_REPORTS = 2
 POLL_SECONDS = 3.0
 WAITING_POLL_SECONDS = 10.0
@@ -168,10 +167,10 @@ def _next_step(run: Run, status: EvalRunStatus, observed: Observed, runner: Runn
         if problem.reason == RESPONSES_MISSING and status.repairs < MOST_REPAIRS:
             return _next_step(run, to_repair(status), observed, runner, now)
         return _stage_failed(status, problem)
-    if complete := condition(job, "Complete"):
+    if condition(job, "Complete"):
         if following := after_success(status, observed.pods):
             return _next_step(run, following, observed, runner, now)
-        if now - datetime.fromisoformat(complete["lastTransitionTime"]) > REPORT_PATIENCE:
+        if is_report_overdue(job, now):
             return _report_lost(run, stage, status, observed, runner)
     return _queued(stage, status) if job["spec"].get("suspend") else _running(stage, status, observed)
 

@@ -7,7 +7,7 @@ from evalrun_api.status import Display, EvalRunStatus, PlanStatus, StageProgress
 from evalrun_api.summary import GateResult
 from evalrun_operator import conditions
 from evalrun_operator.conditions import State
-from evalrun_operator.run.observed import ObservedPod
+from evalrun_operator.run.observed import ObservedPod, first_report
 from evalrun_operator.run.resource import Run
 
 
@@ -15,10 +15,10 @@ def after_success(status: EvalRunStatus, pods: list[ObservedPod]) -> EvalRunStat
     """Status once the current stage's Job is complete; None when its report was not read."""
     succeeded = [pod for pod in pods if pod.phase == "Succeeded"]
     if status.stage == "prepare":
-        planned = next(filter(None, (pod.last_report(Planned) for pod in succeeded)), None)
+        planned = first_report(succeeded, Planned)
         return _planned(status, planned) if planned else None
     if status.stage == "score":
-        digest = next(filter(None, (pod.last_report(Digest) for pod in succeeded)), None)
+        digest = first_report(succeeded, Digest)
         return _scored(status, digest) if digest else None
     is_stopped = any(isinstance(r, Progress) and r.stopped_early for pod in succeeded for r in pod.reports)
     return _at(status, _after_infer(status.plan) if status.stage == "infer" and not is_stopped else "score")
