@@ -1,4 +1,4 @@
-"""Rankings of results on one benchmark, and the matrix of models and benchmarks."""
+"""Rankings of results on one benchmark, and their rows by model. The cells are those of `evalrun table`."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Literal
 
-from evalrun.results import setups
+from evalrun.results import matrix
 from evalrun_api.summary import Estimate
 from evalrun_viewer.executions import StoredResult
 
@@ -72,10 +72,10 @@ class Leaderboard:
         current, ranked = (set(chain(*each.values())) for each in (newest, scored))
         self.superseded, self.unranked = len(results) - len(current), len(current) - len(ranked)
         self.ranking = lru_cache(32)(lambda label, metric: _rank(label, self._scored[label], metric))
-        self.matrix = lru_cache(4)(_matrix)
+        self.rows = lru_cache(4)(_rows)
 
     def prepare_first_page(self) -> None:
-        self.matrix(tuple(self.ranking(label, "") for label in self.labels[:BENCHMARKS_A_PAGE]))
+        self.rows(tuple(self.ranking(label, "") for label in self.labels[:BENCHMARKS_A_PAGE]))
 
 
 def newest_by_label(results: Sequence[StoredResult]) -> dict[str, list[StoredResult]]:
@@ -97,13 +97,13 @@ def _is_scored(stored: StoredResult, label: str) -> bool:
 
 def _rank(label: str, results: Sequence[StoredResult], wanted_metric: str) -> Ranking:
     """By the metric that most results have, unless another is wanted."""
-    scores = [each.summary.evaluators[label].metrics for each in results]
-    metrics = [name for name, _ in Counter(name for each in scores for name in each).most_common()]
+    summaries = [each.summary for each in results]
+    counts = Counter(name for each in summaries for name in each.evaluators[label].metrics)
+    metrics = [name for name, _ in counts.most_common()]
     metric = wanted_metric if wanted_metric in metrics else metrics[0]
-    having = [(each, found[metric]) for each, found in zip(results, scores, strict=True) if metric in found]
-    numbers = setups.numbered([each.provenance for each, _ in having], label, metric)
-    entries = [Entry(*each, number) for each, number in zip(having, numbers, strict=True)]
-    lacking = [each for each, found in zip(results, scores, strict=True) if metric not in found]
+    cells = matrix.column(summaries, label, metric)
+    entries = [Entry(results[at], cell.estimate, cell.setup) for at, cell in cells.items()]
+    lacking = [each for at, each in enumerate(results) if at not in cells]
     known = entries[0].stored.provenance.evaluators[label].metrics.get(metric)
     sign = 1 if known and known.lower_is_better else -1
     ranked = sorted(
@@ -111,10 +111,10 @@ def _rank(label: str, results: Sequence[StoredResult], wanted_metric: str) -> Ra
     )
     _mark(ranked)
     others = [name for name in metrics if name != metric]
-    return Ranking(label, metric, others, sign == 1, ranked, entries, lacking, max(numbers))
+    return Ranking(label, metric, others, sign == 1, ranked, entries, lacking, max(e.setup for e in entries))
 
 
-def _matrix(rankings: tuple[Ranking, ...]) -> list[MatrixRow]:
+def _rows(rankings: tuple[Ranking, ...]) -> list[MatrixRow]:
     rows: dict[object, MatrixRow] = {}
     for ranking in rankings:
         for entry in ranking.newest_first:

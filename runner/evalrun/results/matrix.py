@@ -1,4 +1,4 @@
-"""Models by benchmarks: each model's newest score on each."""
+"""Models by benchmarks: each model's newest score on each. The viewer ranks the same columns."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -29,7 +29,7 @@ def of(newest_first: Sequence[Summary], wanted_metrics: Sequence[str] = ()) -> M
     """A column shows the first of `wanted_metrics` that it has, or else what most results put first."""
     newest: dict[str, dict[str, Summary]] = defaultdict(dict)
     for name, summary in zip(_row_names(newest_first), newest_first, strict=True):
-        for label in _scores(summary):
+        for label in _labels(summary):
             newest[name].setdefault(label, summary)
     labels = dict.fromkeys(label for cells in newest.values() for label in cells)
     suites = {label for each in newest_first for label in each.suites or ()}
@@ -38,32 +38,41 @@ def of(newest_first: Sequence[Summary], wanted_metrics: Sequence[str] = ()) -> M
     order = sorted(newest, key=lambda name: _order(name, next(iter(newest[name].values()))))
     rows: dict[str, dict[str, Cell]] = {name: {} for name in order}
     for label in sorted(labels, key=lambda label: label not in suites):
-        column = {name: newest[name][label] for name in rows if label in newest[name]}
-        scores = {name: _scores(summary)[label] for name, summary in column.items()}
-        usual = Counter(next(iter(each)) for each in scores.values()).most_common(1)[0][0]
-        had = [metric for metric in wanted_metrics if any(metric in each for each in scores.values())]
-        metrics[label] = metric = had[0] if had else usual
-        column = {name: summary for name, summary in column.items() if metric in scores[name]}
-        for (name, summary), setup in zip(
-            column.items(), _setups([*column.values()], label, metric), strict=True
-        ):
-            rows[name][label] = Cell(scores[name][metric], setup, summary.uri)
+        names = [name for name in rows if label in newest[name]]
+        summaries = [newest[name][label] for name in names]
+        scores = [_scores(summary, label) for summary in summaries]
+        usual = Counter(next(iter(each)) for each in scores).most_common(1)[0][0]
+        had = [metric for metric in wanted_metrics if any(metric in each for each in scores)]
+        metrics[label] = had[0] if had else usual
+        for place, cell in column(summaries, label, metrics[label]).items():
+            rows[names[place]][label] = cell
     return Matrix(metrics, rows)
 
 
-def _scores(summary: Summary) -> dict[str, dict[str, Estimate]]:
-    """An arena's ratings are of other models, so it has none."""
-    overall = {label: {suite.METRIC: each.overall} for label, each in (summary.suites or {}).items()}
-    return overall | {
-        label: each.metrics for label, each in summary.evaluators.items() if each.metrics and not each.arena
-    }
+def column(summaries: Sequence[Summary], label: str, metric: str) -> dict[int, Cell]:
+    """By their place, for the summaries that have the metric. All must have the label."""
+    found = {at: score for at, each in enumerate(summaries) if (score := _scores(each, label).get(metric))}
+    numbers = _setups([summaries[at] for at in found], label, metric)
+    return {at: Cell(found[at], setup, summaries[at].uri) for at, setup in zip(found, numbers, strict=True)}
+
+
+def _labels(summary: Summary) -> list[str]:
+    """An arena's ratings are of other models, so it has no score."""
+    own = (label for label, each in summary.evaluators.items() if each.metrics and not each.arena)
+    return [*(summary.suites or ()), *own]
+
+
+def _scores(summary: Summary, label: str) -> dict[str, Estimate]:
+    if result := summary.evaluators.get(label):
+        return result.metrics
+    return {suite.METRIC: (summary.suites or {})[label].overall}
 
 
 def _row_names(summaries: Sequence[Summary]) -> Iterator[str]:
     """A model's runs share a row, unless two of them scored the same label."""
     runs: dict[tuple[str, str], set[str]] = defaultdict(set)
     for each in summaries:
-        for label in _scores(each):
+        for label in _labels(each):
             runs[stored.model_of(each), label].add(stored.run_of(each))
     split = {model for (model, _), names in runs.items() if len(names) > 1}
     for each in summaries:
@@ -78,6 +87,8 @@ def _order(name: str, summary: Summary) -> tuple[str, int, str]:
 
 def _setups(summaries: Sequence[Summary], label: str, metric: str) -> list[int]:
     """A suite's setup is how it weighs its parts, and each part's own."""
+    if all(label in each.evaluators for each in summaries):
+        return setups.numbered([each.provenance for each in summaries], label, metric)
     parts = [_parts(each, label, metric) for each in summaries]
     numbers: dict[tuple[str, str], dict[int, int]] = {}
     for score in {score for each in parts for score in each}:

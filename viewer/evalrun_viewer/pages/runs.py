@@ -81,7 +81,7 @@ def _overview(board: Leaderboard, query: Query) -> Context:
     labels = lists.paged(board.labels, query, BENCHMARKS_A_PAGE, "benchmarks")
     if not (rankings := tuple(board.ranking(label, query.get("metric", "")) for label in labels.items)):
         return {"matrix": None, "rankings": []}
-    rows, wanted = board.matrix(rankings), query.get("sort", "")
+    rows, wanted = board.rows(rankings), query.get("sort", "")
     if column := next((each for each in rankings if wanted.removeprefix("-") == f"score:{each.label}"), None):
         rows = by_score(rows, column, wanted.startswith("-"))
     else:
