@@ -3,10 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+from evalrun_api.base import Record
 from evalrun_api.evaluator import Evaluator
+from evalrun_api.fleet.spec import EvalFleetSpec
 from evalrun_api.fleet.status import Place
 from evalrun_api.reports import PairedTest, Score
+from evalrun_api.spec import Storage
 
 
 @dataclass(frozen=True)
@@ -48,3 +52,23 @@ def _overall(first: Mapping[str, Score], weights: Mapping[str, float]) -> float 
     if not weights or len(terms) < len(weights):
         return None
     return round(math.fsum(terms) / math.fsum(weights.values()), 12)
+
+
+class CompareOrder(Record):
+    """What the paired tests of a fleet's variants need to know."""
+
+    format_version: Literal[1] = 1
+    storage: Storage
+    weights: dict[str, float]
+    """Of the labels in the overall score."""
+    results: list[tuple[str, str]]
+    """Each run's name and summary, best first."""
+
+
+def to_test(spec: EvalFleetSpec, board: Leaderboard, results: Mapping[str, str]) -> CompareOrder | None:
+    """None where there is nothing to test. `results` is by run."""
+    ranked = [(place.run, results[place.run]) for place in board.places if place.rank]
+    if not spec.variants or len(ranked) < 2:
+        return None
+    weights = {each.label: each.weight for each in spec.template.evaluators if each.label in board.ranked_by}
+    return CompareOrder(storage=spec.template.storage, weights=weights, results=ranked)

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from evalrun_api.fleet import comparison
-from evalrun_api.fleet.leaderboard import Leaderboard
+from evalrun_api.fleet.leaderboard import Leaderboard, to_test
 from evalrun_api.fleet.status import PairedTestsStatus
 from evalrun_api.reports import Compared
 from evalrun_operator.conditions import Problem, State
@@ -51,7 +50,7 @@ def advance(
 ) -> Tests:
     """The tests follow once the fleet has come to rest. `results` is by run."""
     board, state = untested.board, untested.state
-    order = comparison.order(fleet.spec, board, results)
+    order = to_test(fleet.spec, board, results)
     if order is None or state.phase == "Running":
         return untested
     content = order.model_dump_json(exclude_defaults=True)

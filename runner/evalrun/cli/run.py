@@ -5,14 +5,14 @@ from typing import Any
 
 from rich.table import Table
 
-from evalrun.cli import EXIT_BLOCKED, display, flags, ratings
+from evalrun.cli import EXIT_BLOCKED, display, flags
 from evalrun.cli.progress import Bars
 from evalrun.core.errors import InvalidInput
 from evalrun.launch import local, manifest
 from evalrun.results import formatting
 from evalrun.results.sinks import as_json as summary_json
 from evalrun_api.fleet.spec import EvalFleet
-from evalrun_api.summary import Estimate, Summary
+from evalrun_api.summary import ArenaResult, Estimate, EvaluatorResult, Summary
 
 _MOST_GROUPS_SHOWN = 60
 _PROMPT_FORMS = {"chat": "Prompts were sent in chat form.", "plain": "Prompts were sent as plain text."}
@@ -69,7 +69,9 @@ def _of_flags(
 
 def _show(summary: Summary) -> None:
     console = display.console()
-    for table in (_scores(summary), *ratings.tables(summary)):
+    results = summary.evaluators.items()
+    ratings = [_ratings(label, r.arena, r.ratings) for label, r in results if r.arena and r.ratings]
+    for table in (_scores(summary), *ratings):
         if table.row_count:
             console.print(table)
     console.print(formatting.inert("\n".join(["", *_remarks(summary)])), soft_wrap=True)
@@ -106,7 +108,7 @@ def _remarks(summary: Summary) -> list[str]:
     for label, result in summary.evaluators.items():
         if found := formatting.doubts(result):
             lines.append(f"{label}: of {result.rows} rows, {found}")
-        lines += ratings.remarks(label, result)
+        lines += _arena_remarks(label, result)
         for metric, agreed in (result.judge_agreement or {}).items():
             share, kappa = formatting.number(agreed.agreement.value), formatting.number(agreed.kappa)
             lines.append(f"{label}: {metric} agrees with {share} of {agreed.rows} labels (kappa {kappa})")
@@ -123,3 +125,30 @@ def _remarks(summary: Summary) -> list[str]:
             f"Cost: {cost.total:.6g}" + (f", the judge's {cost.judge:.6g} included" if cost.judge else "")
         )
     return [*lines, f"Summary: {summary.uri}"]
+
+
+def _ratings(label: str, arena: ArenaResult, ratings: dict[str, Estimate]) -> Table:
+    table = display.table(f"Model ({label})", "Elo", "95% interval", "Win rate", "Battles", numbers_from=1)
+    for number, group in enumerate(arena.groups, 1):
+        if len(arena.groups) > 1:
+            table.add_row(f"-- group {number} --")
+        for model in group:
+            rating, standing = ratings[model], arena.models[model]
+            interval = "n/a" if rating.low is None else f"{rating.low:.0f} to {rating.high:.0f}"
+            figures = (
+                f"{rating.value:.1f}",
+                interval,
+                formatting.number(standing.win_rate),
+                str(standing.battles),
+            )
+            table.add_row(formatting.inert(model), *figures)
+    return table
+
+
+def _arena_remarks(label: str, result: EvaluatorResult) -> list[str]:
+    if not (arena := result.arena):
+        return []
+    counts = {"battles": arena.battles, "ties": arena.ties, "more beyond maxBattles": arena.left_out}
+    counts |= {f"without a verdict ({code})": count for code, count in arena.errors.items()}
+    found = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+    return [f"{label}: {text}" for text in (found, *arena.warnings)]

@@ -152,7 +152,7 @@ def _scan(order: Path, report: Reporter) -> None:
 
 def _compare(order: Path, report: Reporter) -> None:
     from evalrun.launch.fleet import paired_tests
-    from evalrun_api.fleet.comparison import CompareOrder
+    from evalrun_api.fleet.leaderboard import CompareOrder
 
     report(paired_tests.run(_manifest(CompareOrder, order)))
 

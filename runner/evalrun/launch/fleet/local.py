@@ -13,7 +13,7 @@ from evalrun.launch.stage_process import RunStage
 from evalrun.plan import api_keys
 from evalrun.results import digest
 from evalrun_api.base import Record
-from evalrun_api.fleet import comparison, leaderboard
+from evalrun_api.fleet import leaderboard
 from evalrun_api.fleet.checkpoints import CheckpointsStatus
 from evalrun_api.fleet.expansion import Expansion, Member
 from evalrun_api.fleet.scan import ScanOrder, after_scan
@@ -86,7 +86,7 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     if not failures:
         this_pass.finish()
     board = leaderboard.rank(fleet.spec.template.evaluators, entrants)
-    if order := comparison.order(fleet.spec, board, {name: each.uri for name, each in summaries.items()}):
+    if order := leaderboard.to_test(fleet.spec, board, {name: each.uri for name, each in summaries.items()}):
         board = board.tested(paired_tests.run(order).tests)
     return FleetSummary(
         runs=summaries, failures=failures, leaderboard=board.places, ranked_by=board.ranked_by

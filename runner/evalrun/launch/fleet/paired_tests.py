@@ -11,7 +11,7 @@ from evalrun.results.comparison import Comparison
 from evalrun.results.reading import Result
 from evalrun.statistics.paired import Difference
 from evalrun.storage import Storage
-from evalrun_api.fleet.comparison import CompareOrder
+from evalrun_api.fleet.leaderboard import CompareOrder
 from evalrun_api.reports import Compared, PairedTest
 
 log = logging.getLogger(__name__)
