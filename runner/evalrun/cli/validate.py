@@ -46,7 +46,7 @@ def _check(run: EvalRun) -> int:
             raise error
         log.warning("%s\nThe model was not checked, and prompts are shown without its chat template.", error)
     if drafted.plan.model and not drafted.model_errors:
-        forms = {_FORMS[task.prompt_form(drafted.plan.model)] for task in drafted.tasks.values()}
+        forms = {_FORMS[provenance.prompt_form(drafted.plan, drafted.scorer(each))] for each in drafted.tasks}
         print(f"The model is asked in {' and in '.join(sorted(forms))}.")
     for label, planned in drafted.plan.evaluators.items():
         print(
@@ -62,9 +62,9 @@ def _check(run: EvalRun) -> int:
 def _detectable(execution: Execution, drafted: Draft, folder: Path) -> Iterator[str]:
     gates = [gate for gate in execution.spec.gates if gate.baseline]
     for gate in (each for each in gates if each.evaluator in drafted.tasks):
-        [metric] = (each for each in drafted.tasks[gate.evaluator].metrics if each.name == gate.metric)
+        [metric] = (each for each in drafted.outlines[gate.evaluator].metrics if each.name == gate.metric)
         lines = plans.lines_at(execution.storage, str(folder / plans.rows_file(gate.evaluator)))
-        is_sample = provenance.is_sample(drafted.plan, drafted.tasks[gate.evaluator])
+        is_sample = provenance.is_sample(drafted.plan, drafted.scorer(gate.evaluator))
         found = detectable_drop.describe(
             gate, metric, (Row(**fields) for fields in lines), len(gates), is_sample
         )

@@ -1,28 +1,31 @@
-"""From an evaluator in a manifest to the task that implements it."""
+"""From an evaluator in a manifest to the kind of benchmark that implements it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from evalrun.evaluators.builtin.metrics import BUILT_IN, custom
-from evalrun.evaluators.builtin.task import EvalTypeTask
+from evalrun.evaluators import old_task
+from evalrun.evaluators.builtin import task as builtin
+from evalrun.evaluators.builtin.metrics import refresh_own_code
 from evalrun.evaluators.inspect_ai.task import InspectTask
 from evalrun.evaluators.lm_eval.task import LmEvalTask
-from evalrun.tasks.protocol import Task
+from evalrun.evaluators.setup_parts import part_of
+from evalrun.tasks.kind import Kind
+from evalrun.tasks.protocol import PlannedTask, Scorer, Task
 from evalrun_api.evaluator import Evaluator
 
-TASKS: list[tuple[Callable[[Evaluator], bool], Callable[..., Task]]] = [
-    (lambda evaluator: evaluator.lm_eval is not None, LmEvalTask),
-    (lambda evaluator: evaluator.inspect is not None, InspectTask),
-    (lambda evaluator: True, EvalTypeTask),
+__all__ = ["TASKS", "kind_of", "part_of", "refresh_own_code", "scorer_for"]
+
+TASKS: list[tuple[Callable[[Evaluator], bool], Kind | type[Task]]] = [
+    (lambda evaluator: evaluator.lm_eval is not None, old_task.kind(LmEvalTask)),
+    (lambda evaluator: evaluator.inspect is not None, old_task.kind(InspectTask)),
+    (lambda evaluator: True, builtin.KIND),
 ]
 """The first whose test holds implements an evaluator."""
 
 
-def task_for(evaluator: Evaluator, metric_names: Sequence[str] = (), state: str = "") -> Task:
-    task = next(task for implements, task in TASKS if implements(evaluator))(evaluator, metric_names)
-    task.state = state
-    return task
+def kind_of(evaluator: Evaluator) -> Kind:
+    found = next(each for implements, each in TASKS if implements(evaluator))
+    return found if isinstance(found, Kind) else Kind(found.plan, found)
 
 
-def refresh_own_code(evaluator: Evaluator) -> list[str]:
-    """Has the metrics whose files changed imported anew. Returns the version of each."""
-    return [custom.refresh(name) for name in evaluator.metrics if name not in BUILT_IN]
+def scorer_for(task: PlannedTask) -> Scorer:
+    return kind_of(task.evaluator).scorer(task)

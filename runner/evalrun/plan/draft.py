@@ -6,23 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.core.warnings import collected, warn
-from evalrun.evaluators import task_for
+from evalrun.evaluators import scorer_for
 from evalrun.models import pinning, tokenizer_files
 from evalrun.models.pinning import PinnedModel
 from evalrun.plan import early_stop, spending, suites
-from evalrun.plan.evaluator import EvaluatorPlanner
+from evalrun.plan.evaluator import DraftedEvaluator, draft_evaluator
 from evalrun.plan.execution import Execution, Role
-from evalrun.plan.format import EvaluatorPlan, Plan
+from evalrun.plan.format import Plan
 from evalrun.plan.sizing import parallel
 from evalrun.plan.spool import RequestSpool
 from evalrun.results import reading
 from evalrun.storage import NotFound
 from evalrun.tasks.prompts.conversation import check_generation
-from evalrun.tasks.protocol import PlanInputs, Requirements, Task
+from evalrun.tasks.protocol import Outline, PlanInputs, PlannedTask, Scorer, check_metric
 from evalrun_api.model import Generation
 
 log = logging.getLogger(__name__)
@@ -42,11 +43,14 @@ _PLAIN_MODEL = PinnedModel(
 class Draft:
     plan: Plan
     requests: RequestSpool
-    tasks: dict[str, Task]
-    requirements: dict[str, Requirements]
+    tasks: dict[str, PlannedTask]
+    outlines: dict[str, Outline]
     """Both by the evaluator's label."""
     model_errors: list[EvalrunError]
     """Why the model or the judge could not be pinned. The data is checked all the same."""
+
+    def scorer(self, label: str) -> Scorer:
+        return scorer_for(self.tasks[label])
 
 
 def draft(execution: Execution, folder: Path) -> Draft:
@@ -63,31 +67,30 @@ def _draft(execution: Execution, folder: Path) -> Draft:
         execution.storage, model or _PLAIN_MODEL, folder, model_spec=spec.model, judge_spec=spec.judge
     )
     requests = RequestSpool()
-    tasks = {evaluator.label: task_for(evaluator) for evaluator in spec.evaluators}
-    plans: dict[str, EvaluatorPlan] = {}
-    needs: dict[str, Requirements] = {}
-    for label, task in tasks.items():
-        with about(f"Evaluator {label}"):
-            plans[label], needs[label] = EvaluatorPlanner(task, requests).write_rows(inputs)
-    suites.check(spec, tasks)
+    drafted: dict[str, DraftedEvaluator] = {}
+    for evaluator in spec.evaluators:
+        with about(f"Evaluator {evaluator.label}"):
+            drafted[evaluator.label] = draft_evaluator(evaluator, inputs, requests)
+    outlines = {label: each.outline for label, each in drafted.items()}
+    suites.check(spec, outlines)
     for number, gate in enumerate(spec.gates):
-        if gate.evaluator in tasks:
-            tasks[gate.evaluator].check_gate(gate, f"gates[{number}]")
-    early_stop.check(spec, tasks, needs)
+        if outline := outlines.get(gate.evaluator):
+            (outline.check_gate or partial(check_metric, outline.metrics))(gate, f"gates[{number}]")
+    early_stop.check(spec, outlines)
     parallel.check_nodes(spec, None if errors else model)
     if model and not errors:
-        _check_model(execution, model, any(each.likelihoods for each in needs.values()))
-    judged = [(label, name) for label, each in needs.items() for name in each.judged_metrics]
+        _check_model(execution, model, any(each.likelihoods for each in outlines.values()))
+    judged = [(label, name) for label, each in outlines.items() for name in each.judged_metrics]
     plan = Plan(
         id=f"{execution.id}-{uuid.uuid4().hex[:8]}",
         created_at=now(),
         model=model,
         judge=_pin_judge(execution, judged, errors),
-        evaluators=plans,
-        most_images=max((each.most_images for each in needs.values()), default=0),
+        evaluators={label: each.plan for label, each in drafted.items()},
+        most_images=max((each.most_images for each in outlines.values()), default=0),
         baselines=read_baselines(execution),
     )
-    return Draft(plan, requests, tasks, needs, errors)
+    return Draft(plan, requests, {label: each.task for label, each in drafted.items()}, outlines, errors)
 
 
 def now() -> str:

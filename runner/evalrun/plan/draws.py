@@ -1,12 +1,10 @@
 """Each row has its own draw, also where rows share a prompt."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 
 from evalrun.core.hashing import digest
-from evalrun.core.requests import GenerationRequest, Request
-
-Requests = Mapping[str, Sequence[Request]]
+from evalrun.core.requests import GenerationRequest
+from evalrun.tasks.protocol import Requests
 
 
 class Draws:

@@ -18,7 +18,7 @@ from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.plan.spool import RequestSpool
 from evalrun.statistics import aggregates, sequential
-from evalrun.tasks.protocol import Requirements, Task
+from evalrun.tasks.protocol import Outline
 from evalrun.tasks.rows.row import Row
 from evalrun_api.base import Record
 from evalrun_api.spec import EvalRunSpec
@@ -51,18 +51,18 @@ def watched(spec: EvalRunSpec) -> list[str]:
     return [each.label for each in spec.evaluators if each.label in labels]
 
 
-def check(spec: EvalRunSpec, tasks: Mapping[str, Task], needs: Mapping[str, Requirements]) -> None:
+def check(spec: EvalRunSpec, outlines: Mapping[str, Outline]) -> None:
     for number, gate in enumerate(spec.gates):
         if not gate.stop_early:
             continue
-        task, judged = tasks[gate.evaluator], needs[gate.evaluator].judged_metrics
-        metric = next((each for each in task.metrics if each.name == gate.metric), None)
+        outline = outlines[gate.evaluator]
+        metric = next((each for each in outline.metrics if each.name == gate.metric), None)
         runtimes = {spec.stages.infer.runtime_class_name, spec.stages.score.runtime_class_name}
         if metric is None or metric.is_joint or metric.aggregate != aggregates.MEAN:
             why = f"{gate.metric} is not a mean of row scores from 0 to 1"
-        elif judged:
+        elif judged := outline.judged_metrics:
             why = f"{judged[0]} needs the judge, which starts only when the model has answered every row"
-        elif task.evaluator.eval_type == "code" and len(runtimes) > 1:
+        elif outline.runs_code and len(runtimes) > 1:
             why = "the model's code would run in the infer pods, which lack stages.score.runtimeClassName"
         else:
             continue

@@ -3,76 +3,106 @@
 import gzip
 import hashlib
 import json
+import shutil
 from collections.abc import Set
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 from evalrun.cache.encoding import key_of
-from evalrun.core.errors import InvalidInput, InvalidRow
+from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
 from evalrun.core.warnings import collected, warn
 from evalrun.engines.stopping import opens_thinking
+from evalrun.evaluators import kind_of
 from evalrun.plan.draws import Draws
-from evalrun.plan.format import EvaluatorPlan, row_line, rows_file
+from evalrun.plan.format import EvaluatorPlan, files_archive, row_line, rows_file
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.plan.spool import RequestSpool
 from evalrun.results.columns import added_names
 from evalrun.storage import uris
-from evalrun.tasks.protocol import PlanInputs, Requirements, Task
+from evalrun.tasks.protocol import Outline, PlanInputs, PlannedTask, Requests, TaskFiles
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 
 MOST_GROUPS = 1000
 
 
-class EvaluatorPlanner:
-    def __init__(self, task: Task, requests: RequestSpool) -> None:
-        self._task, self._requests = task, requests
+class DraftedEvaluator(NamedTuple):
+    plan: EvaluatorPlan
+    outline: Outline
+    task: PlannedTask
+
+
+def draft_evaluator(evaluator: Evaluator, inputs: PlanInputs, requests: RequestSpool) -> DraftedEvaluator:
+    """Writes its rows and files into the plan's folder, and adds its requests."""
+    files, rows = TaskFiles(), _RowWriter(evaluator, requests)
+    with collected(evaluator.label) as warnings:
+        outline = rows.write(replace(inputs, files=files))
+        rows.check_invalid()
+        if outline.refusal:
+            raise outline.refusal
+        for text in outline.warnings:
+            warn(text)
+    if files.were_written:
+        shutil.make_archive(
+            str(inputs.folder / files_archive(evaluator.label)).removesuffix(".zip"), "zip", files.folder
+        )
+    planned = rows.plan(outline, warnings, files.were_written)
+    return DraftedEvaluator(planned, outline, planned.task(evaluator, files))
+
+
+class _RowWriter:
+    def __init__(self, evaluator: Evaluator, requests: RequestSpool) -> None:
+        self._evaluator, self._requests = evaluator, requests
         self._first_request: Request | None = None
         self._invalid, self._draws = InvalidRows(), Draws()
         self._groups: set[str | None] = set()
         self._data_hash = hashlib.sha256()
 
-    def write_rows(self, inputs: PlanInputs) -> tuple[EvaluatorPlan, Requirements]:
-        with collected(self._task.evaluator.label) as warnings:
-            planned, needs = self._write_rows(inputs)
-        return planned.model_copy(update={"warnings": warnings}), needs
-
-    def _write_rows(self, inputs: PlanInputs) -> tuple[EvaluatorPlan, Requirements]:
-        evaluator, rows = self._task.evaluator, self._task.rows(inputs)
-        added = _added_columns(evaluator)
-        with gzip.open(inputs.folder / rows_file(evaluator.label), "wt", compresslevel=1) as file:
-            for row in rows:
+    def write(self, inputs: PlanInputs) -> Outline:
+        evaluator, added = self._evaluator, _added_columns(self._evaluator)
+        with (
+            closing(kind_of(evaluator).planner(evaluator, inputs)) as planning,
+            gzip.open(inputs.folder / rows_file(evaluator.label), "wt", compresslevel=1) as file,
+        ):
+            while True:
+                try:
+                    row, requests = next(planning)
+                except StopIteration as end:
+                    return cast(Outline, end.value)
                 _check_columns_are_free(row, added)
-                self._plan_row(row)
+                self._add(row, requests)
                 file.write(row_line(row))
-        self._check_invalid_rows()
-        needs = self._task.requirements()
-        self._data_hash.update(needs.files_hash.encode())
-        planned = EvaluatorPlan(
-            metrics=[metric.name for metric in self._task.metrics],
+
+    def plan(self, outline: Outline, warnings: list[str], has_files: bool) -> EvaluatorPlan:
+        data_hash = self._data_hash.copy()
+        data_hash.update(outline.files_hash.encode())
+        return EvaluatorPlan(
+            metrics=[metric.name for metric in outline.metrics],
             rows=self._invalid.rows,
             invalid=self._invalid.counts.total(),
-            data_hash=self._data_hash.hexdigest()[:32],
-            prompt_hash=needs.prompt_hash,
+            data_hash=data_hash.hexdigest()[:32],
+            prompt_hash=outline.prompt_hash,
             first_prompt=_prompt_text(self._first_request) if self._first_request else None,
-            notes=dict(needs.notes),
-            state=needs.state,
+            notes=dict(outline.notes),
+            state=outline.state,
+            setup=outline.setup,
+            has_files=has_files,
+            warnings=warnings,
         )
-        return planned, needs
 
-    def _plan_row(self, row: Row) -> None:
-        try:
-            if not row.error:
-                self._add_requests(row)
-        except InvalidRow as cause:
-            row.refuse(cause)
+    def _add(self, row: Row, requests: Requests) -> None:
+        if not row.error:
+            self._add_requests(row, requests)
         self._invalid.add(row.place, row.error, row.error_message)
         self._data_hash.update(row.id.encode())
         self._groups.add(row.group)
         if len(self._groups) > MOST_GROUPS:
-            raise InvalidInput(f"groupBy {self._task.evaluator.group_by} has more than {MOST_GROUPS} values.")
+            raise InvalidInput(f"groupBy {self._evaluator.group_by} has more than {MOST_GROUPS} values.")
 
-    def _add_requests(self, row: Row) -> None:
-        for name, requests in self._draws.own(row.id, self._task.requests(row)).items():
+    def _add_requests(self, row: Row, asked: Requests) -> None:
+        for name, requests in self._draws.own(row.id, asked).items():
             row.requests[name] = [key_of(request) for request in requests]
             for key, request in zip(row.requests[name], requests, strict=True):
                 self._requests.add(key, request)
@@ -80,8 +110,8 @@ class EvaluatorPlanner:
             if isinstance(requests[0], GenerationRequest) and isinstance(requests[0].prompt, str):
                 row.thinking_open = opens_thinking(requests[0].prompt)
 
-    def _check_invalid_rows(self) -> None:
-        invalid, evaluator = self._invalid, self._task.evaluator
+    def check_invalid(self) -> None:
+        invalid, evaluator = self._invalid, self._evaluator
         if not invalid.to_score:
             raise InvalidInput(f"{uris.shown(evaluator.dataset.uri)} has no rows to score.", "InvalidData")
         if invalid.are_too_many(evaluator.max_invalid):

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,10 +15,11 @@ from evalrun.models.pinning import PinnedModel
 from evalrun.plan.execution import Execution, Role
 from evalrun.results.reading import Result
 from evalrun.storage import NotFound, Storage
-from evalrun.tasks.protocol import Task
+from evalrun.tasks.protocol import PlannedTask, Scorer, TaskFiles
 from evalrun.tasks.rows.row import Row
 from evalrun_api.base import Record
 from evalrun_api.evaluator import Evaluator
+from evalrun_api.provenance import Setup
 
 PLAN_FILE = "plan.json"
 REQUESTS_FILE = "requests.jsonl.gz"
@@ -33,7 +36,12 @@ class EvaluatorPlan(Record):
     notes: dict[str, int]
     state: str = ""
     """The task's own."""
+    setup: Setup = Setup()
+    has_files: bool = False
     warnings: list[str] = Field(default=[])
+
+    def task(self, evaluator: Evaluator, files: TaskFiles) -> PlannedTask:
+        return PlannedTask(evaluator, self.metrics, self.state, self.setup, files)
 
 
 class Plan(Record):
@@ -60,11 +68,25 @@ class Plan(Record):
         return model
 
 
-def task_of(plan: Plan, evaluator: Evaluator) -> Task:
-    from evalrun.evaluators import task_for  # slow to import, and infer seldom needs it
+def task_of(execution: Execution, plan: Plan, evaluator: Evaluator) -> PlannedTask:
+    planned, uri = plan.evaluators[evaluator.label], file_uri(execution, plan, files_archive(evaluator.label))
 
-    planned = plan.evaluators[evaluator.label]
-    return task_for(evaluator, planned.metrics, planned.state)
+    def fetch(folder: Path) -> None:
+        if planned.has_files:
+            with execution.storage.local_copy(uri) as archive:
+                shutil.unpack_archive(archive, folder, "zip")
+
+    return planned.task(evaluator, TaskFiles(fetch))
+
+
+def scorer_of(execution: Execution, plan: Plan, evaluator: Evaluator) -> Scorer:
+    from evalrun.evaluators import scorer_for  # slow to import, and infer seldom needs it
+
+    return scorer_for(task_of(execution, plan, evaluator))
+
+
+def files_archive(label: str) -> str:
+    return f"{label}.files.zip"
 
 
 def rows_file(label: str) -> str:

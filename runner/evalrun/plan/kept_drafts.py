@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalrun.core.hashing import digest
-from evalrun.evaluators import refresh_own_code
+from evalrun.evaluators import kind_of, refresh_own_code
 from evalrun.models import pinning
 from evalrun.plan import draft as drafts
 from evalrun.plan.draft import Draft
@@ -69,11 +69,8 @@ def draft(execution: Execution, folder: Path) -> Draft:
 
 
 def _can_keep(spec: EvalRunSpec) -> bool:
-    """A harness's task of the caller's own may read files that the storage never sees."""
-    has_own_task = any(
-        each.inspect or (each.lm_eval and each.lm_eval.include_path) for each in spec.evaluators
-    )
-    return not has_own_task and not all(each.is_recorded for each in spec.evaluators)
+    reads_own_files = any(kind_of(each).reads_own_files(each) for each in spec.evaluators)
+    return not reads_own_files and not all(each.is_recorded for each in spec.evaluators)
 
 
 def _key(execution: Execution, metrics: list[str]) -> str:

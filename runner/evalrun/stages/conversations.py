@@ -14,6 +14,7 @@ from evalrun.conversations.loop import TurnEngine
 from evalrun.conversations.store import TurnStore, folder_name
 from evalrun.core.requests import ConversationRequest, Failure, Outcome, Request
 from evalrun.engines.base import stream
+from evalrun.evaluators import kind_of
 from evalrun.evaluators.builtin.data_analysis.analysis import Analyses, episodes_at_once
 from evalrun.evaluators.builtin.data_analysis.code_runner import CodeRunner
 from evalrun.plan import conversations
@@ -33,9 +34,13 @@ def engine(
             return Analyses(model, runner, episodes_at_once(execution.model(role)))
         if request.driver == dialogue.DRIVER:
             return Dialogues(model)
-        tasks = (task_of(plan, each) for each in spec.evaluators)
+        tasks = (task_of(execution, plan, each) for each in spec.evaluators)
         judge = spec.judge if role == "judge" else None
-        return next(filter(None, (task.driver(request.driver, model, judge) for task in tasks)))
+        return next(
+            filter(
+                None, (kind_of(task.evaluator).driver(task, request.driver, model, judge) for task in tasks)
+            )
+        )
 
     def store_of(topic: str) -> TurnStore:
         store = TurnStore(execution.storage, spec.output.uri, folder_name(model.key, topic), plan.id)

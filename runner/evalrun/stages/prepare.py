@@ -107,15 +107,15 @@ def _write_requests(execution: Execution, drafted: Draft, missing: Set[str], pat
 
 def _check_graders(drafted: Draft) -> None:
     """Better to learn that the sandbox cannot start before the model has run than after."""
-    for label, task in drafted.tasks.items():
+    for label in drafted.tasks:
         with about(f"Evaluator {label}"):
-            task.check_setup()
+            drafted.scorer(label).check_setup()
 
 
 def _check_likelihoods(execution: Execution, drafted: Draft) -> None:
     """Only asking a server shows whether it gives them."""
     model, pinned = execution.model("model"), drafted.plan.pinned("model")
-    uses = [(label, use) for label, needs in drafted.requirements.items() for use in needs.likelihoods]
+    uses = [(label, use) for label, needs in drafted.outlines.items() for use in needs.likelihoods]
     if not uses or not (probe := pinned.engine_description.probe_scoring):
         return
     label, first = uses[0]

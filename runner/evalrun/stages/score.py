@@ -25,7 +25,7 @@ from evalrun.stages.scoring.judgments import Judging
 from evalrun.stages.scoring.ledger import Ledger, gpu_time
 from evalrun.stages.scoring.pool import ScoringPool, workers
 from evalrun.stages.scoring.tally import Tally
-from evalrun.tasks.protocol import AnsweredRow, Task
+from evalrun.tasks.protocol import AnsweredRow, Scorer
 from evalrun_api.summary import EvaluatorResult, Summary
 
 
@@ -53,27 +53,30 @@ def _score(execution: Execution, report: Reporter, pool: ProcessPool) -> tuple[S
     if stopped := partial.find(execution, plan, ledger):
         ledger.forget_unasked()
     judging = Judging(execution, plan, ledger) if plan.judge and not stopped else None
-    tasks = [plans.task_of(plan, each) for each in execution.spec.evaluators]
-    tasks = [task for task in tasks if not stopped or task.evaluator.label in stopped.labels]
+    evaluators = [each for each in execution.spec.evaluators if not stopped or each.label in stopped.labels]
     meter = Meter(
         report, total=stopped.row_count if stopped else sum(e.rows for e in plan.evaluators.values())
     )
     results: dict[str, EvaluatorResult] = {}
     misses: dict[str, Misses] = {}
-    for task in tasks:
-        label = task.evaluator.label
+    scorers: list[Scorer] = []
+    for evaluator in evaluators:
+        label = evaluator.label
         with about(f"Evaluator {label}"), warnings.collected(label) as warned:
             if stopped:
                 rows: Iterable[AnsweredRow] = (
-                    answered_row(row, task.evaluator, ledger.response) for row in stopped.rows(label)
+                    answered_row(row, evaluator, ledger.response) for row in stopped.rows(label)
                 )
             else:
-                rows = gather(execution, plan, task.evaluator, ledger)
-            ready = task.before_grading(rows, judging.verdict if judging else None)
-            result, misses[label] = _score_evaluator(execution, plan, task, ready, pool, meter)
+                rows = gather(execution, plan, evaluator, ledger)
+            scorer, ready = plans.scorer_of(execution, plan, evaluator).review(
+                rows, judging.verdict if judging else None
+            )
+            scorers.append(scorer)
+            result, misses[label] = _score_evaluator(execution, plan, scorer, ready, pool, meter)
         every = dict.fromkeys([*plan.evaluators[label].warnings, *warned, *result.warnings])
         results[label] = result.model_copy(update={"warnings": list(every)})
-    summary = _summary(execution, plan, tasks, results, ledger, judging.ledger if judging else None)
+    summary = _summary(execution, plan, scorers, results, ledger, judging.ledger if judging else None)
     if stopped:
         return stopped.marked(summary), misses
     summary = overall.added(summary, execution.spec.evaluators)
@@ -81,17 +84,22 @@ def _score(execution: Execution, report: Reporter, pool: ProcessPool) -> tuple[S
 
 
 def _score_evaluator(
-    execution: Execution, plan: Plan, task: Task, rows: Iterable[AnsweredRow], pool: ProcessPool, meter: Meter
+    execution: Execution,
+    plan: Plan,
+    scorer: Scorer,
+    rows: Iterable[AnsweredRow],
+    pool: ProcessPool,
+    meter: Meter,
 ) -> tuple[EvaluatorResult, Misses]:
-    task.check_setup()
-    evaluator, planned = task.evaluator, plan.evaluators[task.evaluator.label]
-    tally, uri = Tally(task), execution.uri("evaluators", evaluator.label, "samples.jsonl")
-    described, misses, start = provenance.of_evaluator(plan, task), Misses(), 0
+    scorer.check_setup()
+    evaluator, planned = scorer.evaluator, plan.evaluators[scorer.evaluator.label]
+    tally, uri = Tally(scorer), execution.uri("evaluators", evaluator.label, "samples.jsonl")
+    described, misses, start = provenance.of_evaluator(plan, scorer), Misses(), 0
     with tempfile.NamedTemporaryFile() as samples:
         if execution.in_memory:
-            scored_rows = in_process.score(pool, task, planned.rows, rows, samples)
+            scored_rows = in_process.score(pool, scorer, planned.rows, rows, samples)
         else:
-            scored_rows = ScoringPool(pool, task, planned.rows).score(rows, samples)
+            scored_rows = ScoringPool(pool, scorer, planned.rows).score(rows, samples)
         for line, (row, scored) in enumerate(scored_rows, 1):
             tally.add(row, scored)
             if (outcome := cards.outcome(scored.score, not scored.error, described)) in cards.MISSES:
@@ -110,7 +118,7 @@ def _score_evaluator(
 def _summary(
     execution: Execution,
     plan: Plan,
-    tasks: Sequence[Task],
+    scorers: Sequence[Scorer],
     results: dict[str, EvaluatorResult],
     model: Ledger,
     judge: Ledger | None,
@@ -121,7 +129,7 @@ def _summary(
     is_drawn = any(NOT_GREEDY in warning for warning in model.warnings())
     return Summary(
         uri=execution.uri(reading.SUMMARY_FILE),
-        provenance=provenance.of(execution, plan, tasks, model.effort(), is_drawn),
+        provenance=provenance.of(execution, plan, scorers, model.effort(), is_drawn),
         requests=model.counts(),
         tokens=model.spent(),
         judge_requests=judge.counts() if judge else None,

@@ -1,24 +1,31 @@
-"""A row's requests for all of an evaluator's metrics, and what had to be changed in its prompts."""
+"""Planning an evaluator of our own types: its rows, and their requests for all its metrics."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from evalrun.core import images
+from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
-from evalrun.core.warnings import warn
 from evalrun.evaluators.builtin import checks
 from evalrun.evaluators.builtin.data_analysis.prompter import EpisodePrompter, Tables
+from evalrun.evaluators.builtin.metrics import MetricSet, sampling, with_sampling
 from evalrun.evaluators.builtin.metrics.base import Metric
 from evalrun.evaluators.builtin.metrics.letters import has_letters
 from evalrun.evaluators.builtin.prompter import ASKED_IN_TURN, CHOICES_ADDED, NOTES, THOUGHT_CLOSED, Prompter
 from evalrun.evaluators.builtin.request_kinds import CHOICE_LETTERS
+from evalrun.evaluators.builtin.row_data import ColumnHashes, RowData
 from evalrun.evaluators.builtin.rows.examples import Examples
+from evalrun.evaluators.builtin.rows.reader import RowReader
+from evalrun.evaluators.builtin.types import EVAL_TYPES
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import vision
-from evalrun.tasks.protocol import PlanInputs, Requirements
+from evalrun.tasks.protocol import MetricInfo, Outline, PlanInputs, Planning, check_metric, with_requests
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
+from evalrun_api.gate import Gate
 
 _OWN_EXAMPLE = "own_example_left_out"
 _JUDGED_BLIND, _IMAGE_UNREAD = "judged_without_images", "image_unread"
@@ -29,7 +36,68 @@ _NOTES = NOTES | {
 }
 
 
-class Prompting:
+def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
+    kind, reader = EVAL_TYPES[evaluator.eval_type], RowReader(inputs.storage, evaluator, inputs.folder)
+    first, rows = _first_good(reader.rows())
+    names = evaluator.metrics or [kind.default_metric(evaluator, first.keys), *kind.further_metrics]
+    chosen = MetricSet(evaluator, names)
+    checks.check_evaluator(evaluator, chosen.all, inputs.model)
+    # Beside recorded replies, other columns may be the model's too, such as its latency.
+    hashes_columns = not evaluator.is_recorded and any(map(chosen.is_custom, chosen.all))
+    prompts, joint = _Prompts(evaluator, chosen.all, inputs), chosen.new_joint()
+    columns, sample_counts = ColumnHashes(), set[int]()
+
+    def requests(row: Row) -> dict[str, list[Request]]:
+        for metric in chosen.all:
+            metric.check_row(row, evaluator)
+        asked = prompts.requests(row)
+        if joint:
+            joint.observe(row)
+        if hashes_columns:
+            columns.add(row)
+        sample_counts.add(sampling.sample_count(row, evaluator))
+        return asked
+
+    def check_gate(gate: Gate, place: str) -> None:
+        if joint:
+            joint.check_gate(gate)
+            return
+        check_metric(outline.metrics, gate, place)
+        if gate.group and not (evaluator.group_by or kind.breakdowns):
+            raise InvalidInput(f"{place}.group needs groupBy in {gate.evaluator}.", "InvalidSpec")
+
+    yield from with_requests(rows, requests)
+    final = MetricSet(evaluator, with_sampling(evaluator, names, min(sample_counts, default=1)))
+    outline = prompts.outline(final.described, reader.images.unread)
+    judged = [metric.name for metric in chosen.all if metric.grader and metric.grader.judge_task]
+    try:
+        judged += names if joint and joint.check() else []
+    except InvalidInput as refusal:
+        return replace(outline, refusal=refusal)
+    data = RowData(tables=outline.files_hash and digest(outline.files_hash), columns=columns.named())
+    return replace(
+        outline,
+        state=data.model_dump_json(),
+        likelihoods=checks.likelihoods(chosen.all),
+        judged_metrics=judged,
+        runs_code=evaluator.eval_type == "code",
+        check_gate=check_gate,
+    )
+
+
+def _first_good(rows: Iterator[Row]) -> tuple[Row, Iterable[Row]]:
+    """A good row from near the start, and all the rows."""
+    head: list[Row] = []
+    for row in rows:
+        head.append(row)
+        if not row.error or len(head) == 1000:
+            break
+    return head[-1] if head else Row("", {}), chain(head, rows)
+
+
+class _Prompts:
+    """Counts what had to be changed in them."""
+
     def __init__(self, evaluator: Evaluator, metrics: Sequence[Metric], inputs: PlanInputs) -> None:
         self._evaluator, self._notes = evaluator, Counter[str]()
         self._examples = Examples(inputs.storage, evaluator, inputs.folder)
@@ -78,18 +146,20 @@ class Prompting:
             self._prompters[True] = self._made(vision.seeing(self._inputs.storage, self._inputs.model))
         return self._prompters[has_images]
 
-    def finish(self, unread_images: int = 0) -> Requirements:
+    def outline(self, metrics: Sequence[MetricInfo], unread_images: int) -> Outline:
         notes = self._notes + Counter({_IMAGE_UNREAD: unread_images})
-        for note in sorted(_NOTES.keys() & notes.keys()):
-            warn(f"in {notes[note]} rows {_NOTES[note]}.")
         prompt = self._evaluator.prompt.model_dump(exclude={"few_shot": {"uri"}}, exclude_defaults=True)
         # Earlier releases made none of these changes, so a comparison with their results must warn.
         additions = [
             note for note in (CHOICES_ADDED, THOUGHT_CLOSED, ASKED_IN_TURN, _OWN_EXAMPLE) if notes[note]
         ]
-        return Requirements(
+        return Outline(
+            metrics,
             prompt_hash=digest([prompt, self._examples.ids, *additions]),
             files_hash="".join(self._tables.hashes.values()),
             notes=dict(notes),
+            warnings=[
+                f"in {notes[note]} rows {_NOTES[note]}." for note in sorted(_NOTES.keys() & notes.keys())
+            ],
             most_images=max((each.most_images for each in self._prompters.get(True, {}).values()), default=0),
         )

@@ -16,10 +16,11 @@ from evalrun.evaluators.inspect_ai.driver import SampleDriver
 from evalrun.evaluators.inspect_ai.messages import Description, Measured
 from evalrun.evaluators.inspect_ai.process import Worker
 from evalrun.evaluators.inspect_ai.source import State
+from evalrun.evaluators.old_task import Requirements, Task
 from evalrun.models.pinning import PinnedModel
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO
 from evalrun.tasks.prompts import tools
-from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, PlanInputs, Requirements, Task
+from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, PlanInputs
 from evalrun.tasks.rows.row import Row
 from evalrun.tasks.verdicts import Inquiry, Oracle
 from evalrun_api.gate import Gate

@@ -11,6 +11,7 @@ from evalrun import code
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import Request
 from evalrun.evaluators.lm_eval import index, settings, state
+from evalrun.evaluators.old_task import Requirements, Task
 from evalrun.models.pinning import PinnedModel
 from evalrun.statistics import aggregates
 from evalrun.statistics.paired import Difference
@@ -20,9 +21,7 @@ from evalrun.tasks.protocol import (
     LikelihoodUse,
     MetricInfo,
     PlanInputs,
-    Requirements,
     Samples,
-    Task,
 )
 from evalrun.tasks.rows.row import Row
 from evalrun.tasks.verdicts import Oracle

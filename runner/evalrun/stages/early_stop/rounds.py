@@ -36,8 +36,8 @@ class GradedRounds:
     def __init__(self, execution: Execution, plan: Plan, evaluator: Evaluator, folder: Path) -> None:
         """Sorts the rows into `folder`, a file for each round."""
         self._execution, self._plan, self._folder = execution, plan, folder
-        self._task = plans.task_of(plan, evaluator)
-        self._task.check_setup()
+        self._scorer = plans.scorer_of(execution, plan, evaluator)
+        self._scorer.check_setup()
         self._invalid, self._level = InvalidRows(), early_gates.level(execution.spec.gates)
         gates = enumerate(execution.spec.gates)
         self._gates = {n: gate for n, gate in gates if gate.stop_early and gate.evaluator == evaluator.label}
@@ -52,7 +52,7 @@ class GradedRounds:
                 units,
                 np.array(counted[gate.group]),
                 self._baseline_scores(gate, ids),
-                self._task.metrics[self._column(gate)].lower_is_better,
+                self._scorer.metrics[self._column(gate)].lower_is_better,
             )
             for number, gate in self._gates.items()
         }
@@ -60,10 +60,11 @@ class GradedRounds:
     def grade(self, round_: int, response: Callable[[str], Response], pool: ProcessPool) -> None:
         if not len(numbers := np.flatnonzero(self._rounds == round_)):
             return
-        task, scores = self._task, np.full((len(numbers), len(self._task.metrics)), np.nan)
-        answered = (answered_row(row, task.evaluator, response) for row in self._rows(round_, len(numbers)))
+        scorer, scores = self._scorer, np.full((len(numbers), len(self._scorer.metrics)), np.nan)
+        answered = (answered_row(row, scorer.evaluator, response) for row in self._rows(round_, len(numbers)))
         with open(os.devnull, "wb") as samples:
-            graded = ScoringPool(pool, task, len(numbers)).score(task.before_grading(answered, None), samples)
+            scorer, reviewed = scorer.review(answered, None)
+            graded = ScoringPool(pool, scorer, len(numbers)).score(reviewed, samples)
             for at, (row, scored) in enumerate(graded):
                 self._invalid.add(row.place, scored.error, scored.error_message)
                 if not scored.error:
@@ -75,7 +76,7 @@ class GradedRounds:
     @property
     def can_be_scored(self) -> bool:
         """By chance, the first rows may hold more invalid ones than maxInvalid allows the whole."""
-        return not self._invalid.are_too_many(self._task.evaluator.max_invalid)
+        return not self._invalid.are_too_many(self._scorer.evaluator.max_invalid)
 
     def failures(self) -> dict[int, str]:
         """By the gate's number."""
@@ -83,13 +84,13 @@ class GradedRounds:
         return {number: why for number, why in found if why}
 
     def _column(self, gate: Gate) -> int:
-        return [metric.name for metric in self._task.metrics].index(gate.metric)
+        return [metric.name for metric in self._scorer.metrics].index(gate.metric)
 
     def _sort(self, rounds: list[int]) -> tuple[list[str], dict[str | None, list[bool]]]:
         """Returns the rows' ids and, for each group that a gate names, which rows count."""
         ids: list[str] = []
         counted: dict[str | None, list[bool]] = {gate.group: [] for gate in self._gates.values()}
-        rows = plans.read_rows(self._execution, self._plan, self._task.evaluator.label)
+        rows = plans.read_rows(self._execution, self._plan, self._scorer.evaluator.label)
         with ExitStack() as stack:
             files = {n: stack.enter_context((self._folder / str(n)).open("wb")) for n in set(rounds)}
             for row, round_ in zip(rows, rounds, strict=True):
@@ -109,7 +110,7 @@ class GradedRounds:
         if gate.baseline is None:
             return None
         execution, term = self._execution, Term(gate.evaluator, gate.metric, gate.group)
-        own = provenance.of(execution, self._plan, [self._task], InferenceProvenance())
+        own = provenance.of(execution, self._plan, [self._scorer], InferenceProvenance())
         baseline = Baselines(execution, self._plan).vetted(gate.baseline, [term], own)
         if not isinstance(baseline, reading.Result):
             warn(f"The maxDrop of {gate.evaluator} cannot stop the run: {baseline[1]}.")

@@ -6,8 +6,8 @@ from functools import cache
 
 from evalrun.plan.draft import about
 from evalrun.plan.execution import Execution
-from evalrun.plan.format import Plan, read_rows, task_of
-from evalrun.results import arena_gates, formatting, gates, overall
+from evalrun.plan.format import Plan, read_rows, scorer_of
+from evalrun.results import formatting, gates, overall
 from evalrun.results.comparison import Comparison, NoWorstScore
 from evalrun.results.gates import Finding
 from evalrun.results.overall.weighted_mean import Term
@@ -17,7 +17,7 @@ from evalrun.stages.scoring.baselines import Baselines
 from evalrun.statistics.aggregates import CORPUS
 from evalrun.statistics.paired import Difference
 from evalrun.storage import NotFound, uris
-from evalrun.tasks.protocol import Samples
+from evalrun.tasks.protocol import Samples, Scorer
 from evalrun.tasks.rows.row import EMPTY_TEXT
 from evalrun_api.gate import Gate
 from evalrun_api.provenance import MetricProvenance
@@ -69,13 +69,17 @@ class _Figures:
 
     def findings(self, gate: Gate) -> list[Finding]:
         evaluator, terms = self._summary.evaluators.get(gate.evaluator), self._terms(gate)
-        if evaluator and evaluator.arena:
-            return arena_gates.findings(gate, evaluator)
+        if evaluator and (own := self._scorer(gate.evaluator).findings(gate, evaluator)) is not None:
+            return own
         if evaluator and gate.group and gate.group not in (evaluator.groups or {}):
             return [("inconclusive", f"no row is in the group {gate.group}")]
         if lacking := overall.lacking(self._summary, terms):
             return [("unsound", f"there is no score for {formatting.listed(lacking)}{self._why_none(terms)}")]
         return [*self._limits(gate, terms), *self._drop(gate, terms)]
+
+    def _scorer(self, label: str) -> Scorer:
+        [evaluator] = (each for each in self._execution.spec.evaluators if each.label == label)
+        return scorer_of(self._execution, self._plan, evaluator)
 
     def _terms(self, gate: Gate) -> list[Term]:
         """A baseline is weighed as this run is, so it needs the same evaluators but not the suite."""
@@ -159,8 +163,7 @@ class _Figures:
             )
         label, found = gate.evaluator, None
         if metric.aggregate == CORPUS.name:
-            [evaluator] = (each for each in self._execution.spec.evaluators if each.label == label)
-            found = task_of(self._plan, evaluator).difference(gate, *(self._added(r, label) for r in both))
+            found = self._scorer(label).difference(gate, *(self._added(r, label) for r in both))
         size = max(1, abs(overall.estimate(baseline.summary, terms).value or 0))
         scale = metric.bounds[1] - metric.bounds[0] if metric.bounds else size
         return gates.Change(

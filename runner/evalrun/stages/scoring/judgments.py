@@ -13,9 +13,8 @@ from evalrun.cache.encoding import key_of
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import ConversationRequest, Episode, Generated, GenerationRequest, Response
 from evalrun.engines.stopping import opens_thinking
-from evalrun.evaluators import task_for
 from evalrun.plan.execution import Execution
-from evalrun.plan.format import Plan
+from evalrun.plan.format import Plan, scorer_of
 from evalrun.stages.scoring.answered_rows import gather
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks import verdicts
@@ -98,8 +97,7 @@ class Judging:
     def _inquiries(self) -> Iterator[Inquiry]:
         for evaluator in self._execution.spec.evaluators:
             rows = gather(self._execution, self._plan, evaluator, self._model_ledger)
-            planned = self._plan.evaluators[evaluator.label]
-            yield from task_for(evaluator, planned.metrics, planned.state).inquiries(rows)
+            yield from scorer_of(self._execution, self._plan, evaluator).inquiries(rows)
 
     def _attempts(self, inquiry: Inquiry) -> _Attempts:
         requests = [self._request(inquiry, attempt) for attempt in range(verdicts.ATTEMPTS)]

@@ -30,12 +30,11 @@ from evalrun.answers.replies import Reply
 from evalrun.core import cpus, parent_process
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import Likelihood
-from evalrun.evaluators import task_for
+from evalrun.evaluators import scorer_for
 from evalrun.stages.scoring import blame
 from evalrun.stages.scoring.samples import RowScorer, Scored
-from evalrun.tasks.protocol import AnsweredRow, Task
+from evalrun.tasks.protocol import AnsweredRow, Scorer
 from evalrun.tasks.rows.row import Row
-from evalrun_api.evaluator import Evaluator
 
 CPU_SECONDS_PER_REPLY = 10
 # Within a batch a slow row is given up sooner; the rows are then scored one by one.
@@ -84,10 +83,10 @@ def workers(most: int | None = None, on_first_use: bool = False) -> Iterator[Pro
 
 
 class ScoringPool:
-    def __init__(self, pool: ProcessPool, task: Task, rows: int) -> None:
-        self._pool, self._task = pool, task
+    def __init__(self, pool: ProcessPool, scorer: Scorer, rows: int) -> None:
+        self._pool, self._scorer, self._task = pool, scorer, pickle.dumps(scorer.task)
         self._workers = cpus.available()
-        self._batch_rows = max(1, min(task.rows_per_batch, rows // (4 * self._workers)))
+        self._batch_rows = max(1, min(scorer.rows_per_batch, rows // (4 * self._workers)))
 
     def score(self, answered_rows: Iterable[AnsweredRow], samples: IO[bytes]) -> Iterator[tuple[Row, Scored]]:
         """Writes each row's line to `samples`."""
@@ -119,15 +118,15 @@ class ScoringPool:
             for answered in answered_rows:
                 pickler.dump(answered)
                 rows.append(row := answered.row)
-                seconds += 0 if row.error else self._task.waiting_seconds(answered)
+                seconds += 0 if row.error else self._scorer.waiting_seconds(answered)
                 row.columns, row.recorded = {}, None
                 if len(rows) == self._batch_rows or file.tell() > _LARGEST_BATCH_BYTES:
                     break
             size = file.tell()
         if not rows:
             return None
-        arguments = [self._task.evaluator, self._task.metric_names, self._task.state, path, len(rows), alone]
-        future = self._pool.schedule(_score_batch, [*arguments, ungradable], timeout=seconds)
+        arguments = [self._task, path, len(rows), alone, ungradable]
+        future = self._pool.schedule(_score_batch, arguments, timeout=seconds)
         return _Batch(path, rows, size, cast("Future[list[Scored]]", future))
 
     def _finish(self, batch: _Batch, samples: IO[bytes]) -> Iterable[tuple[Row, Scored]]:
@@ -158,7 +157,7 @@ class ScoringPool:
                 if found and (scored := self._tried(answered, batch.path, samples, found)):
                     return scored
             answered.row.refuse(cause)
-            return RowScorer(self._task).score(answered, samples)
+            return RowScorer(self._scorer).score(answered, samples)
 
     def _is_graded(self, answered: AnsweredRow, path: Path) -> bool:
         scored = self._tried(answered, path, io.BytesIO())
@@ -199,19 +198,11 @@ def _read(path: Path, rows: int) -> list[AnsweredRow]:
         return [unpickler.load() for _ in range(rows)]
 
 
-def _score_batch(
-    evaluator: Evaluator,
-    names: Sequence[str],
-    state: str,
-    path: Path,
-    rows: int,
-    alone: bool,
-    ungradable: Sequence[int],
-) -> list[Scored]:
-    scorer = RowScorer(task := task_for(evaluator, names, state))
-    task.before_batch()
+def _score_batch(task: bytes, path: Path, rows: int, alone: bool, ungradable: Sequence[int]) -> list[Scored]:
+    row_scorer = RowScorer(scorer := scorer_for(pickle.loads(task)))
+    scorer.load()
     if alone:
-        task.warm_up()
+        scorer.warm_up()
     seconds = CPU_SECONDS_PER_REPLY if alone else _CPU_SECONDS_IN_A_BATCH
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     scored = []
@@ -219,7 +210,7 @@ def _score_batch(
         with _lines_of(path).open("wb") as lines:
             for answered in _read(path, rows):
                 signal.setitimer(signal.ITIMER_PROF, seconds * max(1, len(answered.replies)))
-                scored.append(scorer.score(answered, lines, ungradable))
+                scored.append(row_scorer.score(answered, lines, ungradable))
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     return scored

@@ -9,10 +9,10 @@ from evalrun.models import raw
 from evalrun.plan.draft import now
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan
-from evalrun.results.columns import added_names
 from evalrun.stages.scoring import setup
+from evalrun.stages.scoring.samples import column_names
 from evalrun.storage import uris
-from evalrun.tasks.protocol import Task
+from evalrun.tasks.protocol import Scorer
 from evalrun_api.provenance import (
     EvaluatorProvenance,
     InferenceProvenance,
@@ -25,7 +25,7 @@ from evalrun_api.provenance import (
 def of(
     execution: Execution,
     plan: Plan,
-    tasks: Sequence[Task],
+    scorers: Sequence[Scorer],
     inference: InferenceProvenance,
     is_drawn: bool = False,
 ) -> Provenance:
@@ -37,14 +37,14 @@ def of(
         step=execution.spec.step,
         started_at=plan.created_at,
         finished_at=now(),
-        model=_evaluated(execution, plan, tasks) if plan.model else None,
+        model=_evaluated(execution, plan, scorers) if plan.model else None,
         judge=_model(execution, plan, "judge") if plan.judge else None,
         evaluators={
-            task.evaluator.label: of_evaluator(plan, task).model_copy(
-                update={"setup": setup.of(plan, task, execution.spec.judge)}
-                | ({"is_sample": True} if is_drawn and not task.evaluator.is_recorded else {})
+            scorer.evaluator.label: of_evaluator(plan, scorer).model_copy(
+                update={"setup": setup.of(plan, scorer, execution.spec.judge)}
+                | ({"is_sample": True} if is_drawn and not scorer.evaluator.is_recorded else {})
             )
-            for task in tasks
+            for scorer in scorers
         },
         versions={"python": platform.python_version()}
         | {name: version(name) for name in ("evalrun", "math-verify")},
@@ -52,10 +52,14 @@ def of(
     )
 
 
-def _evaluated(execution: Execution, plan: Plan, tasks: Sequence[Task]) -> ModelProvenance:
-    """Tasks that ask in different forms leave the form unnamed."""
-    first, *others = {task.prompt_form(plan.pinned("model")) for task in tasks}
+def _evaluated(execution: Execution, plan: Plan, scorers: Sequence[Scorer]) -> ModelProvenance:
+    """Evaluators that ask in different forms leave the form unnamed."""
+    first, *others = {prompt_form(plan, scorer) for scorer in scorers}
     return _model(execution, plan, "model").model_copy(update={"prompt_form": None if others else first})
+
+
+def prompt_form(plan: Plan, scorer: Scorer) -> str:
+    return scorer.asked(plan.model).prompt_form or plan.pinned("model").prompt_form
 
 
 def _model(execution: Execution, plan: Plan, role: Role) -> ModelProvenance:
@@ -77,19 +81,19 @@ def _model(execution: Execution, plan: Plan, role: Role) -> ModelProvenance:
     )
 
 
-def is_sample(plan: Plan, task: Task) -> bool:
+def is_sample(plan: Plan, scorer: Scorer) -> bool:
     """Fewer rows than were asked for are the whole dataset."""
-    dataset, rows = task.evaluator.dataset, plan.evaluators[task.evaluator.label].rows
+    dataset, rows = scorer.evaluator.dataset, plan.evaluators[scorer.evaluator.label].rows
     most = dataset.sample.count if dataset.sample else dataset.limit
-    return (most is not None and rows >= most) or task.samples_replies(plan.model)
+    return (most is not None and rows >= most) or scorer.asked(plan.model).is_sampled
 
 
-def of_evaluator(plan: Plan, task: Task) -> EvaluatorProvenance:
+def of_evaluator(plan: Plan, scorer: Scorer) -> EvaluatorProvenance:
     """Without the setup, which is known only after grading."""
-    evaluator, generation = task.evaluator, task.generation(plan.model)
+    evaluator, generation = scorer.evaluator, scorer.asked(plan.model).generation
     planned = plan.evaluators[evaluator.label]
     return EvaluatorProvenance(
-        is_sample=is_sample(plan, task),
+        is_sample=is_sample(plan, scorer),
         benchmark=evaluator.definition,
         dataset=uris.shown(evaluator.dataset.uri),
         keys=evaluator.dataset.keys,
@@ -101,7 +105,7 @@ def of_evaluator(plan: Plan, task: Task) -> EvaluatorProvenance:
             metric.name: MetricProvenance(
                 aggregate=metric.aggregate.name, lower_is_better=metric.lower_is_better, bounds=metric.bounds
             )
-            for metric in task.metrics
+            for metric in scorer.metrics
         },
-        columns=added_names(evaluator.output_columns),
+        columns=column_names(scorer),
     )

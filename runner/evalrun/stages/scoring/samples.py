@@ -14,7 +14,7 @@ from evalrun.core.errors import EvalrunError, InvalidRow
 from evalrun.core.tool_calls import CALL_IN_TEXT
 from evalrun.results.columns import added_names
 from evalrun.stages.scoring import blame, credit
-from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Task
+from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Scorer
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,16 @@ class Scored:
     truncated_replies: int = 0
 
 
+def column_names(scorer: Scorer) -> dict[str, str]:
+    """By part. Most scorers show nothing, and have no column for it."""
+    settings, shows = scorer.evaluator.output_columns, type(scorer).shown is not Scorer.shown
+    return added_names(settings) | ({"shown": f"eval_shown{settings.suffix}"} if shows else {})
+
+
 class RowScorer:
-    def __init__(self, task: Task) -> None:
-        self._task, self._metrics = task, task.metrics
-        self._names = added_names(task.evaluator.output_columns)
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._metrics = scorer, scorer.metrics
+        self._names = column_names(scorer)
 
     def score(self, answered: AnsweredRow, lines: IO[bytes], ungradable: Sequence[int] = ()) -> Scored:
         """Writes the row's line. It is valid for all its metrics or for none, so they share a row count.
@@ -75,7 +81,7 @@ class RowScorer:
         grades: Sequence[Grade] = []
         try:
             given = blame.without(answered, ungradable) if ungradable else answered
-            grades = [] if row.error else credit.withheld(given, self._metrics, self._task.grade(given))
+            grades = [] if row.error else credit.withheld(given, self._metrics, self._scorer.grade(given))
         except InvalidRow as cause:
             if cause.code == text.TIMEOUT:  # the reply may be to blame
                 raise
@@ -89,7 +95,7 @@ class RowScorer:
         flags += [UNGRADABLE] if ungradable and grades else []
         flags += sorted({note for grade in grades for note in grade.notes})
         flags += sorted({episode.ending for episode in answered.episodes} - {"answered"})
-        if answered.tool_calls and not self._task.reads_tool_calls:
+        if answered.tool_calls and not self._scorer.reads_tool_calls:
             called = zip(answered.replies, answered.tool_calls, strict=True)
             flags += sorted(
                 {TOOL_CALL if reply.answer else ONLY_TOOL_CALL for reply, calls in called if calls}
@@ -100,7 +106,7 @@ class RowScorer:
         is_long = (
             sum(len(reply.text) + len(reply.thinking) for reply in answered.replies) > _LONG_ROW_CHARACTERS
         )
-        events = self._task.events(row, grades) if grades else ()
+        events = self._scorer.events(row, grades) if grades else ()
         if is_long:  # what cannot be JSON must show before a piece is written
             deque(_ENCODER.iterencode(sample), maxlen=0)
         pieces = chain(_ENCODER.iterencode(sample), "\n") if is_long else [_ENCODER.encode(sample) + "\n"]
@@ -124,7 +130,7 @@ class RowScorer:
         row, replies = answered.row, answered.replies
         first = graded[0][1] if graded else Grade(None)
         added: dict[str, Any] = {}
-        if replies and not self._task.evaluator.is_recorded:
+        if replies and not self._scorer.evaluator.is_recorded:
             added["generated"] = _one_or_all([reply.text for reply in replies])
         if any(reply.thinking for reply in replies):
             added["reasoning"] = _one_or_all([reply.thinking for reply in replies])
@@ -132,6 +138,8 @@ class RowScorer:
             added["trajectory"] = _one_or_all([episode.trajectory for episode in answered.episodes])
         if answered.tool_calls:
             added["tool_calls"] = _one_or_all(answered.tool_calls)
+        if not row.error and (shown := self._scorer.shown(answered)):
+            added["shown"] = vars(shown)
         if row.breakdowns:
             added["breakdowns"] = row.breakdowns
         added |= {

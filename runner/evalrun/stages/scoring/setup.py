@@ -1,4 +1,4 @@
-"""The record of an evaluator's setup: what the spec shows, what its task adds, and the judge."""
+"""The record of an evaluator's setup: what the spec shows, what its scorer adds, and the judge."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,28 +7,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from evalrun.core.hashing import digest
+from evalrun.evaluators import part_of
 from evalrun.models.pinning import PinnedModel
 from evalrun.plan.format import Plan
 from evalrun.results.setups import JUDGE, WHOLE
 from evalrun.storage import uris
-from evalrun.tasks.protocol import Task
+from evalrun.tasks.protocol import Scorer
 from evalrun_api.model import Judge
 from evalrun_api.provenance import Setup
 
 _LONGEST_SHOWN = 60
-_NO_PART = ""
-_FIELDS = {
-    "rows": "dataset.limit dataset.sample groupBy clusterBy",
-    "prompts": "prompt agent.protocol inspect.args inspect.config.system_message"
-    " lmEval.numFewshot lmEval.applyChatTemplate lmEval.fewshotAsMultiturn",
-    "generation": "generation agent.maxSteps inspect.config lmEval.genKwargs",
-    "environment": "codeExecution.device",
-    # They shape no figure, or choose metrics, or only say where something lies whose content is recorded.
-    _NO_PART: "label benchmark definition suite overall weight maxInvalid outputColumns metrics"
-    " useSemanticJudge dataset mirror prompt.fewShot.uri lmEval.includePath inspect.task arena.entrants",
-}
-PARTS = {field: part for part, fields in _FIELDS.items() for field in fields.split()}
-"""By an evaluator's field or section. One that is not here counts as scoring."""
 _JUDGE_ACCESS = {
     **dict.fromkeys(("display_name", "token_secret_ref", "reuse", "engine", "chat_template_uri"), True),
     "endpoint": {
@@ -40,28 +28,20 @@ _JUDGE_FILES = dict.fromkeys(("name", "revision", "adapter", "tokenizer", "base_
 _MAY_HOLD_SECRETS = ("headers", "engineArgs", "args", "config", "metadata")
 
 
-def of(plan: Plan, task: Task, judge: Judge | None) -> Setup:
-    own = task.setup()
+def of(plan: Plan, scorer: Scorer, judge: Judge | None) -> Setup:
+    own = scorer.setup()
     parts: dict[str, dict[str, str]] = {
         name: dict(getattr(own, name)) for name in Setup.model_fields if name != "metric_scoring"
     }
-    parts["prompts"] = parts["prompts"] or {WHOLE: plan.evaluators[task.evaluator.label].prompt_hash}
-    for field, value in _settings(task.evaluator):
+    parts["prompts"] = parts["prompts"] or {WHOLE: plan.evaluators[scorer.evaluator.label].prompt_hash}
+    for field, value in _settings(scorer.evaluator):
         if part := part_of(field):
             parts[part][field] = _shown(field, value)
     by_metric = dict(own.metric_scoring)
     if judge and plan.judge:
         described = _judge(judge, plan.judge)
-        by_metric |= {
-            m.name: by_metric.get(m.name, {}) | described for m in task.metrics if task.uses_judge(m)
-        }
+        by_metric |= {m.name: by_metric.get(m.name, {}) | described for m in scorer.metrics if m.uses_judge}
     return Setup(**parts, metric_scoring=by_metric)
-
-
-def part_of(field: str) -> str:
-    while field and field not in PARTS:
-        field = field.rpartition(".")[0]
-    return PARTS.get(field, "scoring")
 
 
 def _judge(judge: Judge, pinned: PinnedModel) -> dict[str, str]:

@@ -12,7 +12,7 @@ from evalrun.results import formatting
 from evalrun.results.columns import added_names
 from evalrun.stages.scoring.samples import Scored, tool_call_warnings
 from evalrun.statistics import intervals
-from evalrun.tasks.protocol import MetricInfo, Task
+from evalrun.tasks.protocol import MetricInfo, Scorer
 from evalrun.tasks.rows.row import Row
 from evalrun_api.summary import Estimate, EvaluatorResult, GroupResult
 
@@ -50,8 +50,8 @@ class _Statistics:
 
 
 class Tally:
-    def __init__(self, task: Task) -> None:
-        self._task, self._metrics = task, (metrics := task.metrics)
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._metrics = scorer, (metrics := scorer.metrics)
         self._all = _Statistics(metrics)
         self.invalid = self._all.invalid
         self._groups: dict[str, _Statistics] = defaultdict(lambda: _Statistics(metrics))
@@ -63,7 +63,7 @@ class Tally:
     def add(self, row: Row, scored: Scored) -> None:
         self._all.add(row, scored)
         self._flags.update(scored.flags)
-        # An arena's response is a row with a flag, and no reply.
+        # A row may hold its response among its keys, with a flag and no reply.
         self._replies += scored.replies or not scored.error
         self._truncated_replies += scored.truncated_replies or "truncated" in scored.flags
         if row.group is not None:
@@ -77,7 +77,7 @@ class Tally:
         flags = self._flags.copy()
         groups = dict(sorted(self._groups.items()))
         result = EvaluatorResult(
-            eval_type=self._task.evaluator.eval_type,
+            eval_type=self._scorer.evaluator.eval_type,
             samples=samples_uri,
             rows=self._all.rows,
             valid=self._all.valid,
@@ -94,18 +94,18 @@ class Tally:
             or None,
             macro=self._macro(list(groups.values())) if groups else None,
         )
-        column = added_names(self._task.evaluator.output_columns)["tool_calls"]
+        column = added_names(self._scorer.evaluator.output_columns)["tool_calls"]
         warnings = [
             *self._truncation(),
-            *self._without_interval(result),
+            *([] if self._scorer.has_own_estimates else self._without_interval(result)),
             *tool_call_warnings(result.notes, result.rows, column),
         ]
-        completed = self._task.complete(result.model_copy(update={"warnings": warnings}), self._events)
+        completed = self._scorer.complete(result.model_copy(update={"warnings": warnings}), self._events)
         return self._held_to_max_invalid(completed)
 
     def _held_to_max_invalid(self, result: EvaluatorResult) -> EvaluatorResult:
         """No figure rests on a group with too many invalid rows. A joint one may weigh each group alike."""
-        every, most = self._groups | self._breakdowns, self._task.evaluator.max_invalid
+        every, most = self._groups | self._breakdowns, self._scorer.evaluator.max_invalid
         thin = {name: each.invalid for name, each in sorted(every.items()) if each.invalid.are_too_many(most)}
         if not thin:
             return result
@@ -166,7 +166,7 @@ class Tally:
             f"{cut} of {replies} replies ({cut / replies:.0%}) were truncated, so the scores may be too low. "
             "Raise generation.maxTokens or, for a thinking model, generation.thinkingTokens."
             + on_purpose
-            * (not self._task.evaluator.grade_truncated)
+            * (not self._scorer.evaluator.grade_truncated)
         ]
 
     def _macro(self, groups: list[_Statistics]) -> dict[str, Estimate]:

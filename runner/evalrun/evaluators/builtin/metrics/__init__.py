@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.builtin.metrics import (
@@ -21,8 +22,10 @@ from evalrun.evaluators.builtin.metrics import (
     tool_calls,
 )
 from evalrun.evaluators.builtin.metrics.arena import elo
-from evalrun.evaluators.builtin.metrics.base import Metric
+from evalrun.evaluators.builtin.metrics.base import Grader, Joint, Metric
+from evalrun.statistics.intervals import SHARE
 from evalrun.tasks import metric_functions
+from evalrun.tasks.protocol import MetricInfo
 from evalrun_api.evaluator import Evaluator
 
 _MODULES = (
@@ -41,6 +44,65 @@ _MODULES = (
 )
 BUILT_IN: dict[str, Metric] = {metric.name: metric for module in _MODULES for metric in module.METRICS}
 _PASS_AT = re.compile(r"pass@([1-9]\d{0,3})")
+
+
+class MetricSet:
+    """An evaluator's metrics. A team's own are imported when `all` is first read."""
+
+    def __init__(self, evaluator: Evaluator, names: Sequence[str]) -> None:
+        self._evaluator, self.names = evaluator, names
+
+    @cached_property
+    def all(self) -> list[Metric]:
+        return resolve(self._evaluator, self.names)
+
+    @cached_property
+    def graders(self) -> list[Grader]:
+        return [metric.grader for metric in self.all if metric.grader]
+
+    @cached_property
+    def judged(self) -> list[Grader]:
+        graders = (metric.grader for metric in self._built_in)
+        return list({grader.name: grader for grader in graders if grader and grader.judge_task}.values())
+
+    @cached_property
+    def described(self) -> list[MetricInfo]:
+        return list(map(self._described, self.all))
+
+    def new_joint(self) -> Joint | None:
+        return next((metric.joint(self._evaluator) for metric in self._built_in if metric.joint), None)
+
+    def is_custom(self, metric: Metric) -> bool:
+        """Also one that builds on a team's own."""
+        name = metric.grader.name if metric.grader else ""
+        is_named = name in self.names and name not in BUILT_IN and not is_derived(name)
+        return is_named or name in metric_functions.of(self._evaluator)
+
+    @cached_property
+    def _built_in(self) -> list[Metric]:
+        """A team's metric asks no judge, and its module need not be where the judge runs.
+
+        Beside one, majority and pass@k go too: they build on it, or on a metric that stays.
+        """
+        own = [name for name in self.names if not is_derived(name)]
+        built_in = [name for name in own if name in BUILT_IN]
+        return resolve(self._evaluator, self.names if built_in == own else built_in)
+
+    def _described(self, metric: Metric) -> MetricInfo:
+        bounds = metric.bounds if self.is_custom(metric) and not metric.name.startswith("pass@") else SHARE
+        return MetricInfo(
+            metric.name,
+            metric.aggregate,
+            metric.lower_is_better,
+            is_joint=bool(metric.joint),
+            bounds=None if metric.aggregate.is_likelihood else bounds,
+            uses_judge=bool(metric.joint or (metric.grader and metric.grader.judge_task)),
+        )
+
+
+def refresh_own_code(evaluator: Evaluator) -> list[str]:
+    """Has the metrics whose files changed imported anew. Returns the version of each."""
+    return [custom.refresh(name) for name in evaluator.metrics if name not in BUILT_IN]
 
 
 def names_for(eval_type: str) -> list[str]:
