@@ -10,7 +10,7 @@ from evalrun_api.arena import Arena
 from evalrun_api.base import Name, Rule, Section, Text, Uri
 from evalrun_api.code_execution import CodeExecution
 from evalrun_api.inspect_task import Inspect
-from evalrun_api.model import Generation
+from evalrun_api.model import Generation, ImageName
 from evalrun_api.suite import Overall, entry_as_written, with_suite_fields
 
 EvalTypeName = Literal[
@@ -284,3 +284,8 @@ class Evaluator(Section):
     @property
     def runs_episodes(self) -> bool:
         return self.eval_type == "data_analysis" and not self.is_recorded
+
+    def least_image(self, stage: str) -> ImageName:
+        """The slim image lacks an agent's libraries, and Inspect, which a suite's file may name too."""
+        needs_more = (stage == "infer" and self.runs_episodes) or self.inspect or "/" in (self.suite or "")
+        return "cpu" if needs_more else "slim"

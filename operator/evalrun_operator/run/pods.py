@@ -115,12 +115,10 @@ def _image(spec: EvalRunSpec, stage: StageName, plan: PlanStatus | None, images:
     name = "slim"
     if engine := engines.get(stage):
         name = ENGINE_IMAGES[engine].gpu if sizing.stated(spec, stage).gpus else ENGINE_IMAGES[engine].cpu
-    if name == "slim" and stage == "infer" and any(e.runs_episodes for e in spec.evaluators):
-        name = "cpu"  # the slim image lacks the libraries that an agent's code uses
+    for evaluator in spec.evaluators:
+        name = evaluator.least_image(stage) if name == "slim" else name
     if name == "slim" and stage == "prepare" and any(m and m.base_config for m in (spec.model, spec.judge)):
         name = "cpu"  # converting a trainer's checkpoint takes torch
-    if name == "slim" and any(e.inspect or "/" in (e.suite or "") for e in spec.evaluators):
-        name = "cpu"  # the slim image lacks Inspect, which a suite's file may name too
     is_amd = any(each.startswith("amd.com/") for each in sizing.stated(spec, stage).limits)
     if name == "vllm" and is_amd and images.rocm:
         name = "rocm"

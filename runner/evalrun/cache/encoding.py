@@ -1,13 +1,13 @@
 """Requests and responses as JSON, and a request's key."""
 
 import dataclasses
+import json
 from typing import Any
 
 from evalrun.core.hashing import digest
 from evalrun.core.requests import (
     ConversationRequest,
     Episode,
-    EpisodeRequest,
     Generated,
     GenerationRequest,
     Held,
@@ -24,7 +24,6 @@ _KINDS: dict[str, type[Request | Response]] = {
     "generationRequest": GenerationRequest,
     "likelihood": Likelihood,
     "generated": Generated,
-    "episodeRequest": EpisodeRequest,
     "episode": Episode,
     "held": Held,
     "turnsRequest": ConversationRequest,
@@ -47,7 +46,18 @@ def decode(encoded: dict[str, Any]) -> Any:
     fields: dict[str, Any] = {
         name: tuple(value) if name in _TUPLES else value for name, value in encoded.items() if name != "kind"
     }
+    if encoded["kind"] == "episodeRequest":
+        return _of_earlier_plan(fields)
     return _KINDS[encoded["kind"]](**fields)
+
+
+def _of_earlier_plan(fields: dict[str, Any]) -> ConversationRequest:
+    """Up to 0.2.0, data analysis had a kind of request of its own."""
+    names = "protocol", "max_steps", "file", "table", "step_seconds", "memory_mb"
+    script = json.dumps({name: fields.pop(name) for name in names})
+    driver = f"analysis/{fields.pop('revision')}{'' if fields.pop('confined') else '/unconfined'}"
+    setting = fields.pop("chat_template")
+    return ConversationRequest(**fields, driver=driver, script=script, setting=setting, runs_commands=True)
 
 
 def key_of(request: Request) -> str:

@@ -1,11 +1,14 @@
-"""An engine that holds conversations too. A stored turn is replayed, and the others join the batches."""
+"""The one loop of all conversations. A stored turn is replayed, and the others join the model's batches.
+
+To its caller it is an engine that takes conversations too.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields, replace
 
 from evalrun.cache.encoding import key_of
-from evalrun.conversations.driver import Conversation, Driver, Ending, Turn
+from evalrun.conversations.driver import Driver, Ending, Turn
 from evalrun.conversations.store import TurnStore
 from evalrun.core.requests import ConversationRequest, Episode, Failure, Held, Outcome, Request, UsedTurn
 from evalrun.engines.base import Engine
@@ -27,18 +30,18 @@ class _Running:
     """It stands whatever the driver makes of it."""
 
 
-class TurnEngine:
+class Loop:
     """It starts without a model, so that none is loaded while stored turns are all that is asked for."""
 
     def __init__(
-        self, driver_of: Callable[[Conversation], Driver], store_of: Callable[[str], TurnStore]
+        self, role: str, driver_of: Callable[[str], Driver], store_of: Callable[[str], TurnStore]
     ) -> None:
         """`driver_of` is called once for each driver's name, and `store_of` once for each topic."""
         self.computed_tokens, self.version = 0, ""
         self.turns_before_failing: dict[str, list[UsedTurn]] = {}
         """By the key of each conversation that failed."""
         self._model: Engine | None = None
-        self._driver_of, self._store_of = driver_of, store_of
+        self._role, self._driver_of, self._store_of = role, driver_of, store_of
         self._drivers: dict[str, Driver] = {}
         self._stores: dict[str, TurnStore] = {}
         self._running: dict[str, _Running] = {}
@@ -51,13 +54,17 @@ class TurnEngine:
     def waits_for_model(self) -> bool:
         return bool(self._unsent)
 
+    @property
+    def is_generating(self) -> bool:
+        return bool(self._in_flight)
+
     def attach(self, model: Engine) -> None:
         """The caller closes it."""
         self._model, self.version = model, model.version
         unsent, self._unsent = self._unsent, []
         self._pass_on(unsent)
 
-    def has_turns_for(self, request: Conversation) -> bool:
+    def has_turns_for(self, request: ConversationRequest) -> bool:
         """False where none of its driver's turns is stored."""
         topic = self._driver(request).topic
         return not self._stores[topic].is_empty
@@ -68,9 +75,9 @@ class TurnEngine:
         return max(0, room - max(0, len(self._running) - len(self._asked)))
 
     def submit(self, requests: Sequence[tuple[str, Request]]) -> None:
-        self._pass_on([each for each in requests if not isinstance(each[1], Conversation)])
+        self._pass_on([each for each in requests if not isinstance(each[1], ConversationRequest)])
         for key, request in requests:
-            if isinstance(request, Conversation):
+            if isinstance(request, ConversationRequest):
                 self._running[key] = _Running(request.draw)
                 self._driver(request).start(key, request)
 
@@ -91,10 +98,10 @@ class TurnEngine:
     def close(self) -> None:
         self._exits.close()
 
-    def _driver(self, request: Conversation) -> Driver:
-        name = request.driver if isinstance(request, ConversationRequest) else ""
+    def _driver(self, request: ConversationRequest) -> Driver:
+        name = request.driver
         if name not in self._drivers:
-            self._drivers[name] = driver = self._driver_of(request)
+            self._drivers[name] = driver = self._driver_of(name)
             self._exits.callback(driver.close)
             if driver.topic not in self._stores:
                 self._stores[driver.topic] = self._store_of(driver.topic)
@@ -118,7 +125,11 @@ class TurnEngine:
                     finished.append((news.conversation, self._ended(news)))
                     continue
                 turn = replace(news, request=news.request.with_draw(self._running[news.conversation].draw))
-                if stored := self._stores[driver.topic].get(key := key_of(turn.request)):
+                key = key_of(turn.request)
+                if turn.role not in (None, self._role):
+                    why = f"it asks the {turn.role}, but this stage has only the {self._role}"
+                    self._answer(driver, turn, key, Failure("role_unavailable", why))
+                elif stored := self._stores[driver.topic].get(key):
                     self._answer(driver, turn, key, stored)
                 elif _OF_A_TURN + key in self._asked:
                     self._asked[_OF_A_TURN + key].append((driver, turn))

@@ -97,32 +97,23 @@ class GenerationRequest:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class EpisodeRequest(GenerationRequest):
-    """A conversation in which the model runs code on a table. `prompt` holds its first messages."""
-
-    revision: int
-    chat_template: str
-    """A hash, since later turns are rendered while the episode runs."""
-    protocol: Literal["text", "tools"]
-    max_steps: int
-    file: str
-    table: str
-    """A hash of the table's content."""
-    step_seconds: float
-    memory_mb: int
-    confined: bool
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class ConversationRequest(GenerationRequest):
     """A conversation that a driver leads (see conversations/driver.py). `prompt` holds its first messages."""
 
     driver: str
     """Its name, which changes with whatever could make it lead otherwise."""
     script: str
-    """JSON: what the driver needs to know of this conversation."""
+    """A JSON object: what the driver needs to know of this conversation."""
     setting: str = ""
     """A hash of the chat template and the like, since turns are rendered only as they come."""
+    runs_commands: bool = False
+    """Then it is held only in infer, which has the libraries and the memory. Prepare replays the others."""
+
+    @property
+    def later_turns(self) -> list[str] | None:
+        """The user's further turns, if the script lists them. Otherwise nobody knows how long it goes on."""
+        later: list[str] | None = json.loads(self.script).get("later")
+        return later
 
     @property
     def may_sample(self) -> bool:

@@ -1,4 +1,4 @@
-"""The trusted side of sessions: sandboxed interpreters that keep their state between steps."""
+"""Environments on this machine: sandboxed interpreters, whose commands are Python."""
 
 import socket
 import subprocess
@@ -10,22 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
+from evalrun.environments.protocol import Environment, Provider
 from evalrun.sandbox import client, protocol
 from evalrun.sandbox.protocol import ExecutionResult, ResourceLimits
 
 
-class Session:
-    """For one thread at a time; `interrupt` may come from any."""
-
+class LocalEnvironment(Environment):
     def __init__(self, connection: socket.socket, files: Mapping[str, Path], limits: ResourceLimits) -> None:
         connection.settimeout(limits.wall_seconds + client.GRACE_SECONDS)
         self._connection = connection
         self._stream = cast(IO[bytes], connection.makefile("rwb"))
         self._unsent = [({name: str(path) for name, path in files.items()}, *limits)]
 
-    def run(self, code: str) -> ExecutionResult:
-        """After a fault the session is of no more use."""
-        messages, self._unsent = [*self._unsent, (code,)], []
+    def run(self, command: str) -> ExecutionResult:
+        messages, self._unsent = [*self._unsent, (command,)], []
         try:
             for message in messages:
                 protocol.send(self._stream, message)
@@ -36,7 +34,6 @@ class Session:
             )
 
     def interrupt(self) -> None:
-        """Ends the interpreter, and makes a waiting `run` return."""
         with suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
 
@@ -47,8 +44,8 @@ class Session:
         self._connection.close()
 
 
-class Sessions:
-    """`modules` are loaded once for all sessions, while the caller goes on."""
+class LocalProvider(Provider):
+    """`modules` are loaded once for all its environments, while the caller goes on."""
 
     def __init__(
         self,
@@ -62,15 +59,14 @@ class Sessions:
         self._lock = threading.Lock()
         self._start()
 
-    def open(self, files: Mapping[str, Path], limits: ResourceLimits) -> Session:
-        """The session's folder starts with a copy of each file, under its name. `limits` hold for a step."""
+    def open(self, files: Mapping[str, Path], limits: ResourceLimits) -> Environment:
         ours, theirs = socket.socketpair()
-        with self._lock, theirs, suppress(OSError):  # the session's first step reports it
+        with self._lock, theirs, suppress(OSError):  # the first command reports it
             if self._server.poll() is not None:
                 self._control.close()
                 self._start()
             socket.send_fds(self._control, [b"\0"], [theirs.fileno()])
-        return Session(ours, files, limits)
+        return LocalEnvironment(ours, files, limits)
 
     def close(self) -> None:
         self._control.close()

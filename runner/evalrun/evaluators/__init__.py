@@ -1,9 +1,11 @@
 """From an evaluator in a manifest to the kind of benchmark that implements it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from evalrun.evaluators import old_task
 from evalrun.evaluators.builtin import task as builtin
+from evalrun.evaluators.builtin.data_analysis import agent
 from evalrun.evaluators.builtin.metrics import refresh_own_code
 from evalrun.evaluators.inspect_ai.task import InspectTask
 from evalrun.evaluators.lm_eval.task import LmEvalTask
@@ -14,9 +16,11 @@ from evalrun_api.evaluator import Evaluator
 
 __all__ = ["TASKS", "kind_of", "part_of", "refresh_own_code", "scorer_for"]
 
+_DATA_ANALYSIS = replace(builtin.KIND, driver=agent.driver, check_local=agent.check_local)
 TASKS: list[tuple[Callable[[Evaluator], bool], Kind | type[Task]]] = [
     (lambda evaluator: evaluator.lm_eval is not None, old_task.kind(LmEvalTask)),
     (lambda evaluator: evaluator.inspect is not None, old_task.kind(InspectTask)),
+    (lambda evaluator: evaluator.runs_episodes, _DATA_ANALYSIS),
     (lambda evaluator: True, builtin.KIND),
 ]
 """The first whose test holds implements an evaluator."""

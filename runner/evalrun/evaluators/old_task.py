@@ -196,6 +196,6 @@ def kind(old: Any) -> Kind:
     return Kind(
         plan,
         scorer,
-        lambda task, *rest: scorer(task).driver(*rest),
+        lambda task, inputs: scorer(task).driver(inputs.name, inputs.model, inputs.judge),
         reads_own_files=lambda each: bool(each.inspect or (each.lm_eval and each.lm_eval.include_path)),
     )

@@ -12,18 +12,15 @@ from typing import Self
 
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
-from evalrun.conversations.driver import Conversation
-from evalrun.conversations.loop import TurnEngine
+from evalrun.conversations.loop import Loop
 from evalrun.core import warnings, watchdog
 from evalrun.core.errors import EvalrunError, RunFailed, Unavailable
-from evalrun.core.requests import Failure, Held, Outcome, Request
+from evalrun.core.requests import ConversationRequest, Failure, Held, Outcome, Request
 from evalrun.engines.base import Engine, EngineConfig, stream
-from evalrun.evaluators.builtin.data_analysis import code_runner
-from evalrun.evaluators.builtin.data_analysis.prompter import table_file
 from evalrun.plan import images, spending
 from evalrun.plan.conversations import store
 from evalrun.plan.execution import Execution, Reporter, Role
-from evalrun.plan.format import Plan, cache_of, file_uri
+from evalrun.plan.format import Plan, cache_of
 from evalrun.stages import conversations, starting
 from evalrun.stages.engine_host import EngineHost
 from evalrun.stages.scoring import ledger
@@ -72,7 +69,8 @@ class Computation:
         unsent = iter(requests)
         if self._has_budget():
             engine, first = self._engine, list(islice(unsent, 1))
-            if not all(isinstance(each, Conversation) and engine.has_turns_for(each) for _, each in first):
+            # This starts its driver, whose environments get ready while the model loads.
+            if not all(isinstance(r, ConversationRequest) and engine.has_turns_for(r) for _, r in first):
                 self._load()
             steps = stream(engine, chain(first, self._while_in_budget(unsent)))
             while (finished := self._next_finished(steps)) is not None:
@@ -125,11 +123,10 @@ class Computation:
         return self._exits.enter_context(ChunkWriter(cache, self._plan.id))
 
     @cached_property
-    def _engine(self) -> TurnEngine:
+    def _engine(self) -> Loop:
         self._exits.enter_context(self._usage)
-        engine = conversations.engine(self._execution, self._plan, self._role, self._code_runner())
         self._exits.push(self._model_exits)
-        self._exits.callback(engine.close)
+        engine = self._exits.enter_context(conversations.loop(self._execution, self._plan, self._role))
         self._exits.push(lambda _, error, __: self._end_attempt(engine, error))
         self._usage.begin("computing")
         return engine
@@ -153,16 +150,6 @@ class Computation:
                 config, lambda: starting.engine(self._execution, self._plan, self._role, config)
             )
 
-    def _code_runner(self) -> code_runner.CodeRunner | None:
-        """Opened first, so that its libraries load while the model does."""
-        confinements = code_runner.devices(self._execution.spec)
-        if self._role != "model" or not confinements:
-            return None
-        return self._exits.enter_context(closing(code_runner.CodeRunner(confinements, self._table)))
-
-    def _table(self, content_hash: str) -> bytes:
-        return self._execution.storage.read(file_uri(self._execution, self._plan, table_file(content_hash)))
-
     def _config(self) -> EngineConfig:
         execution, role = self._execution, self._role
         config = starting.config(execution, self._plan, role, self._may_stream)
@@ -173,14 +160,14 @@ class Computation:
         )
         return replace(config, longest=self._plan.longest_request, longest_scored=self._plan.longest_scored)
 
-    def _end_attempt(self, engine: TurnEngine, error: BaseException | None) -> None:
+    def _end_attempt(self, engine: Loop, error: BaseException | None) -> None:
         if self._is_loaded or not error:
             self._write_attempt(engine)
         elif not isinstance(error, Unavailable):  # a write might only wait for the storage again
             with suppress(EvalrunError):  # the first error is the one to report
                 self._write_attempt(engine)
 
-    def _write_attempt(self, engine: TurnEngine) -> None:
+    def _write_attempt(self, engine: Loop) -> None:
         seconds, self._host.unbilled_since = self._usage.seconds(), time.monotonic()
         attempt = ledger.Attempt(
             failures=self.failures,

@@ -4,52 +4,58 @@ Only the turns, which are the model's responses, outlive a plan. What tools and 
 stored with the plan, so each plan holds every conversation again, from the stored turns as far as they go.
 """
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 from evalrun.cache.writer import ChunkWriter
-from evalrun.conversations.dialogue import Dialogues
-from evalrun.conversations.driver import Conversation, Driver
-from evalrun.conversations.loop import TurnEngine
-from evalrun.conversations.store import TurnStore, folder_name
+from evalrun.conversations.driver import Driver, DriverInputs
+from evalrun.conversations.loop import Loop
+from evalrun.conversations.store import CachedTurns, TurnStore, folder_name
 from evalrun.core.requests import ConversationRequest, Failure, Outcome, Request
 from evalrun.engines.base import stream
-from evalrun.evaluators import kind_of
-from evalrun.evaluators.builtin.data_analysis.analysis import Analyses, episodes_at_once
-from evalrun.evaluators.builtin.data_analysis.code_runner import CodeRunner
 from evalrun.plan import conversations
 from evalrun.plan.execution import Execution, Role
-from evalrun.plan.format import Plan, task_of
-from evalrun.tasks.prompts import dialogue
+from evalrun.plan.format import Plan, file_uri, task_of
+from evalrun.plan.spool import RequestSpool
 
 
-def engine(
-    execution: Execution, plan: Plan, role: Role, runner: CodeRunner | None = None, only_replays: bool = False
-) -> TurnEngine:
-    model, spec = plan.pinned(role), execution.spec
+@contextmanager
+def loop(execution: Execution, plan: Plan, role: Role, only_replays: bool = False) -> Iterator[Loop]:
+    model, spec, fetching = plan.pinned(role), execution.spec, threading.Lock()
 
-    def driver_of(request: Conversation) -> Driver:
-        if not isinstance(request, ConversationRequest):
-            assert runner
-            return Analyses(model, runner, episodes_at_once(execution.model(role)))
-        if request.driver == dialogue.DRIVER:
-            return Dialogues(model)
-        tasks = (task_of(execution, plan, each) for each in spec.evaluators)
+    def local_copy(name: str) -> Path:
+        with fetching:
+            if not (path := Path(folder, name)).exists():
+                path.write_bytes(execution.storage.read(file_uri(execution, plan, name)))
+        return path
+
+    def driver_of(name: str) -> Driver:
+        from evalrun.evaluators import kind_of  # slow to import, and infer seldom needs it
+
         judge = spec.judge if role == "judge" else None
-        return next(
-            filter(
-                None, (kind_of(task.evaluator).driver(task, request.driver, model, judge) for task in tasks)
-            )
-        )
+        inputs = DriverInputs(name, model, execution.model(role), judge, local_copy)
+        drivers = (kind_of(each).driver(task_of(execution, plan, each), inputs) for each in spec.evaluators)
+        return next(filter(None, drivers))
 
     def store_of(topic: str) -> TurnStore:
-        store = TurnStore(execution.storage, spec.output.uri, folder_name(model.key, topic), plan.id)
+        store = CachedTurns(execution.storage, spec.output.uri, folder_name(model.key, topic), plan.id)
         if not (only_replays and store.is_empty):
             for each in filter(None, (plan.model, plan.judge)):
                 conversations.note_need(execution, plan, folder_name(each.key, topic))
         return store
 
-    return TurnEngine(driver_of, store_of)
+    with tempfile.TemporaryDirectory() as folder, closing(Loop(role, driver_of, store_of)) as opened:
+        yield opened
+
+
+def replay_planned(execution: Execution, plan: Plan, requests: RequestSpool) -> set[str]:
+    if not requests.has_turns:
+        return set()
+    led = ((key, each) for _, key, each in requests if isinstance(each, ConversationRequest))
+    return replay(execution, plan, "model", led)
 
 
 def replay(
@@ -58,11 +64,14 @@ def replay(
     """Holds the conversations whose turns are all stored, and gives their keys. No model is asked."""
     held = set[str]()
     with (
-        closing(engine(execution, plan, role, only_replays=True)) as turns,
+        loop(execution, plan, role, only_replays=True) as turns,
         ChunkWriter(conversations.store(execution, plan, role), plan.id) as writer,
     ):
         turns.attach(_NoModel())
-        for finished in stream(turns, (each for each in requests if turns.has_turns_for(each[1]))):
+        stored = (
+            (key, each) for key, each in requests if not each.runs_commands and turns.has_turns_for(each)
+        )
+        for finished in stream(turns, stored):
             for key, outcome in finished:
                 if not isinstance(outcome, Failure):
                     writer.add(key, outcome)

@@ -11,9 +11,9 @@ from pathlib import Path
 from evalrun.cache import encoding
 from evalrun.core import gc_tuning, warnings, watchdog
 from evalrun.core.errors import InvalidInput
-from evalrun.core.requests import ConversationRequest, GenerationRequest
+from evalrun.core.requests import GenerationRequest
 from evalrun.engines.base import EngineConfig
-from evalrun.evaluators.builtin.data_analysis import code_runner
+from evalrun.evaluators import kind_of
 from evalrun.plan import conversion, early_stop, kept_drafts, sharding, sharing
 from evalrun.plan import format as plans
 from evalrun.plan.draft import Draft, about
@@ -51,8 +51,8 @@ def write_plan(execution: Execution, scores_here: bool = False) -> Planned:
         if missing:
             _check_likelihoods(execution, drafted)
         _write_requests(execution, drafted, missing, Path(folder, plans.REQUESTS_FILE))
-        if scores_here and missing and (confinements := code_runner.devices(execution.spec)):
-            code_runner.check(confinements)
+        for task in drafted.tasks.values() if scores_here and missing else ():
+            kind_of(task.evaluator).check_local(task)
         plan = _with_longest_request(execution, drafted)
         needs = partial(_needs, execution, plan, len(drafted.requests), len(missing), is_local=scores_here)
         # A model that does not fit leaves no files. With nothing missing, the judge's needs are read there.
@@ -82,11 +82,7 @@ def _missing_requests(execution: Execution, drafted: Draft) -> Set[str]:
     if not model:
         return set()
     missing = keys - plans.cache_of(execution, model).find(keys).keys()
-    if not drafted.requests.has_turns:
-        return missing
-    # Data analysis is replayed in infer, where its libraries and its memory are.
-    led = ((key, each) for _, key, each in drafted.requests if isinstance(each, ConversationRequest))
-    return missing - conversations.replay(execution, drafted.plan, "model", led)
+    return missing - conversations.replay_planned(execution, drafted.plan, drafted.requests)
 
 
 def _needs_judge(execution: Execution, plan: Plan) -> bool:

@@ -4,30 +4,33 @@ import base64
 import re
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from evalrun.answers import replies
+from evalrun.conversations.store import TurnStore
 from evalrun.core.requests import Generated, Message
-from evalrun.environments.local import Sessions
-from evalrun.evaluators.builtin.data_analysis import actions, code_runner
+from evalrun.environments.protocol import Environment, Provider
+from evalrun.evaluators.builtin.data_analysis import actions, agent
 from evalrun.sandbox.protocol import ExecutionResult, ResourceLimits
 from evalrun.tasks.prompts.conversation import turn
 
 Event = dict[str, Any]
 LIMITS = ResourceLimits(seconds=60, memory_mb=2048)
 _CHARTS = f"{__package__}.charts"
-PRELOADED = (*code_runner.PRELOADED, _CHARTS)
+PRELOADED = (*agent.PRELOADED, _CHARTS)
 _END_STEP = f"__import__('sys').modules['{_CHARTS}'].end_step()"
 _BY_MATPLOTLIB = b"Software\0Matplotlib"
 
 
 class Conversation:
-    def __init__(self, sandbox: Sessions, name: str, content: bytes) -> None:
+    def __init__(self, sandbox: Provider, name: str, content: bytes) -> None:
         self.file = re.sub(r"[^\w.-]", "_", name)[-60:].lstrip(".") or "table.csv"
         self.messages: list[Message] = []
         self.events: list[Event] = [{"file": self.file}]
+        self.turns = TurnStore()
+        """Of questions that were stopped or failed. Asked again, they go on from there."""
         self.stopping = threading.Event()
         self._sandbox, self._folder = sandbox, tempfile.TemporaryDirectory()
         self._files = {self.file: Path(self._folder.name, "table")}
@@ -70,6 +73,25 @@ class Conversation:
         self.events.append(
             {"note": "A new interpreter has started: the table is there, the variables are gone."}
         )
+
+
+class Borrowed(Provider, Environment):
+    """A conversation's interpreter as one question sees it. Its variables outlast the question."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+
+    def open(self, files: Mapping[str, Path], limits: ResourceLimits) -> Environment:
+        return self
+
+    def run(self, command: str) -> ExecutionResult:
+        return self._conversation.run(command)
+
+    def interrupt(self) -> None:
+        self._conversation.stop()
+
+    def close(self) -> None:
+        """The conversation closes it."""
 
 
 def _shown(done: ExecutionResult, drawn: ExecutionResult) -> list[Event]:

@@ -1,25 +1,30 @@
 """Answering questions. One thread owns the model, so they wait in a queue."""
 
+import json
 import logging
 import threading
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
 
 from evalrun import engines
+from evalrun.conversations.loop import Loop
+from evalrun.conversations.scripts import ScriptDriver
+from evalrun.conversations.store import TurnStore
 from evalrun.core.errors import EvalrunError, InvalidInput
-from evalrun.core.requests import Episode, EpisodeRequest, Failure, GenerationRequest, Outcome
+from evalrun.core.requests import ConversationRequest, Episode, Failure
 from evalrun.engines.base import Engine, stream
-from evalrun.environments.local import Sessions
-from evalrun.evaluators.builtin.data_analysis import agent as episode
-from evalrun.evaluators.builtin.data_analysis import code_runner, instructions
+from evalrun.environments.local import LocalProvider
+from evalrun.evaluators.builtin.data_analysis import agent, instructions
 from evalrun.evaluators.builtin.data_analysis.prompter import MAX_TABLE_BYTES
 from evalrun.models import pinning
 from evalrun.plan import api_keys
-from evalrun.sandbox.protocol import ExecutionResult
 from evalrun.storage import NotFound, Storage
 from evalrun.tasks.prompts.conversation import turn
 from evalrun_api.model import Model
-from evalrun_viewer.playground.conversation import LIMITS, PRELOADED, Conversation, Event
+from evalrun_viewer.playground.conversation import LIMITS, PRELOADED, Borrowed, Conversation, Event
 
 log = logging.getLogger(__name__)
 _CONVERSATIONS_KEPT = 8
@@ -35,10 +40,10 @@ _ENDINGS = {
 
 class Playground:
     def __init__(self, model: Model) -> None:
-        code_runner.check([True])
+        agent.check(confined=True)
         self.model, self._storage = model, Storage()
         self._pinned = pinning.pin(self._storage, model, "playground", gpus=0)
-        self._sandbox = Sessions(True, PRELOADED)
+        self._sandbox = LocalProvider(True, PRELOADED)
         self._engine: Engine | None = None
         self._conversations: dict[str, Conversation] = {}
         self._queue: dict[Conversation, Future[None]] = {}
@@ -95,7 +100,7 @@ class Playground:
 
     def _answer(self, conversation: Conversation, question: str) -> None:
         try:
-            ending = self._roll_out(conversation, question)
+            ending = self._hold(conversation, question)
         except Exception as error:  # the page waits for an ending, and the next question for the thread
             if not isinstance(error, EvalrunError):
                 log.exception("The playground failed.")
@@ -105,28 +110,21 @@ class Playground:
             conversation.events.append(ending)
             del self._queue[conversation]
 
-    def _roll_out(self, conversation: Conversation, question: str) -> Event:
-        rollout = episode.rollout(self._request(conversation, question), self._pinned)
-        news: Outcome | ExecutionResult | None = None
-        while not conversation.stopping.is_set():
-            try:
-                need = rollout.send(news)
-            except StopIteration as end:
-                if isinstance(end.value, Episode) and end.value.ending == "answered":
-                    conversation.remember(end.value.trajectory)
-                return _ending(end.value)
-            news = conversation.run(need) if isinstance(need, str) else self._generate(need, conversation)
+    def _hold(self, conversation: Conversation, question: str) -> Event:
+        driver = ScriptDriver(agent.TOPIC, partial(agent.script, self._pinned), Borrowed(conversation))
+        with closing(Loop("model", lambda _: driver, lambda _: conversation.turns)) as loop:
+            for finished in stream(loop, [("question", self._request(conversation, question))]):
+                if conversation.stopping.is_set():
+                    break
+                for _, outcome in finished:
+                    assert isinstance(outcome, Episode | Failure)
+                    return _end(conversation, outcome)
+                if loop.waits_for_model:
+                    self._engine = self._engine or self._start_engine()
+                    loop.attach(self._engine)
+            if loop.is_generating:
+                self._close_engine()
         return _STOPPED
-
-    def _generate(self, request: GenerationRequest, conversation: Conversation) -> Outcome | None:
-        self._engine = self._engine or self._start_engine()
-        for finished in stream(self._engine, [(uuid.uuid4().hex, request)]):
-            if finished:
-                return finished[0][1]
-            if conversation.stopping.is_set():
-                break
-        self._close_engine()
-        return None
 
     def _start_engine(self) -> Engine:
         config = pinning.engine_config(
@@ -140,12 +138,13 @@ class Playground:
         if engine:
             engine.close()
 
-    def _request(self, conversation: Conversation, question: str) -> EpisodeRequest:
+    def _request(self, conversation: Conversation, question: str) -> ConversationRequest:
         opening = (
             f"{instructions.INSTRUCTIONS['text']}\n\nThe table is the file {conversation.file}, in the "
             "working folder. To show a plot, call plt.show().\n"
         )
-        return EpisodeRequest(
+        settings = agent.Settings("text", _MOST_STEPS, conversation.file, "", *LIMITS)
+        return ConversationRequest(
             [
                 *conversation.messages,
                 turn("user", f"{'' if conversation.messages else opening}Question: {question}"),
@@ -153,22 +152,17 @@ class Playground:
             _TOKENS_A_TURN,
             stop=(f"\n{instructions.OBSERVATION}",),
             templated=self._pinned.template is not None,
-            revision=instructions.REVISION,
-            chat_template="",
-            protocol="text",
-            max_steps=_MOST_STEPS,
-            file=conversation.file,
-            table="",
-            step_seconds=LIMITS.seconds,
-            memory_mb=LIMITS.memory_mb,
-            confined=True,
+            driver=agent.driver_name(confined=True),
+            script=json.dumps(asdict(settings)),
         )
 
 
-def _ending(outcome: Episode | Failure) -> Event:
+def _end(conversation: Conversation, outcome: Episode | Failure) -> Event:
     if isinstance(outcome, Failure):
         return {"error": outcome.message}
+    conversation.turns = TurnStore()  # the same question now deserves a new try
     if outcome.ending != "answered":
         return {"error": _ENDINGS[outcome.ending]}
+    conversation.remember(outcome.trajectory)
     cut_off = {"note": f"This answer is cut off: it reached the limit of {_TOKENS_A_TURN} tokens."}
     return {"answer": outcome.text} | (cut_off if outcome.finish == "length" else {})

@@ -8,7 +8,7 @@ from evalrun.core import thinking_markers
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.images import images_in, with_images
 from evalrun.core.requests import LikelihoodRequest, Message, Request, RollingRequest
-from evalrun.evaluators.builtin import request_kinds
+from evalrun.evaluators.builtin import dialogue, request_kinds
 from evalrun.evaluators.builtin.request_kinds import RequestKind
 from evalrun.evaluators.builtin.rows.examples import Examples, unusable
 from evalrun.evaluators.builtin.types import EVAL_TYPES, tool_schemas
@@ -16,7 +16,7 @@ from evalrun.evaluators.builtin.types.base import QUESTION_BLOCK
 from evalrun.evaluators.builtin.types.choices import LETTERS
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks import templates
-from evalrun.tasks.prompts import conversation, dialogue, endings, thinking, tools
+from evalrun.tasks.prompts import conversation, endings, thinking, tools
 from evalrun.tasks.prompts.conversation import turn
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from evalrun.core.errors import InvalidRow
-from evalrun.evaluators.builtin import checks, planner, tables
+from evalrun.evaluators.builtin import checks, dialogue, planner, tables
 from evalrun.evaluators.builtin.metrics import MetricSet, custom, tool_calls
 from evalrun.evaluators.builtin.metrics.base import Case, Grader, Joint, Metric
 from evalrun.evaluators.builtin.row_data import RowData
@@ -17,7 +17,7 @@ from evalrun.results import arena_gates
 from evalrun.results.gates import Finding
 from evalrun.tasks import metric_functions, verdicts
 from evalrun.tasks.kind import Kind
-from evalrun.tasks.prompts import dialogue, thinking
+from evalrun.tasks.prompts import thinking
 from evalrun.tasks.protocol import AnsweredRow, Asked, Grade, MetricInfo, PlannedTask, Scorer
 from evalrun.tasks.rows.row import Row
 from evalrun.tasks.verdicts import Inquiry, Oracle
@@ -143,4 +143,4 @@ class EvalTypeScorer(Scorer):
             yield grader.judge_task(Case(row, self.evaluator, reply.answer)) if reply.answer else None
 
 
-KIND = Kind(planner.plan, EvalTypeScorer)
+KIND = Kind(planner.plan, EvalTypeScorer, dialogue.driver)

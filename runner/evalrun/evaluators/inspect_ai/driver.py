@@ -9,8 +9,7 @@ from itertools import count
 from typing import Any, Literal
 
 from evalrun.answers import replies
-from evalrun.conversations.dialogue import EARLIER_REPLY_CUT
-from evalrun.conversations.driver import Conversation, Ending, Turn
+from evalrun.conversations.driver import EARLIER_REPLY_CUT, Ending, Turn
 from evalrun.core.errors import InvalidRow, RunFailed
 from evalrun.core.requests import ConversationRequest, Episode, EpisodeEnding, Failure, Generated, Outcome
 from evalrun.evaluators.inspect_ai import samples, turns
@@ -62,8 +61,7 @@ class SampleDriver:
         self._tickets, self._restarts = count(), 0
         self._pid, self._heard_at = 0, 0.0
 
-    def start(self, key: str, request: Conversation) -> None:
-        assert isinstance(request, ConversationRequest)
+    def start(self, key: str, request: ConversationRequest) -> None:
         progress = _Progress(json.loads(request.script))
         if self._waiting:
             self._waiting[-1].append((key, progress))

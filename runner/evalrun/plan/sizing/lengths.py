@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from evalrun.core.requests import (
-    EpisodeRequest,
+    ConversationRequest,
     GenerationRequest,
     LikelihoodRequest,
     Request,
@@ -42,7 +42,7 @@ def longest_request(storage: Storage, model: PinnedModel, requests: Iterable[Req
 def _parts(request: Request) -> tuple[str, int] | None:
     """A text, and the most tokens that follow it."""
     match request:
-        case EpisodeRequest():
+        case ConversationRequest():
             return None
         case GenerationRequest():
             return (request.prompt, request.output_limit) if isinstance(request.prompt, str) else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from evalrun.core.requests import ConversationRequest
 from evalrun.plan import spending
 from evalrun.plan.draft import Draft, draft
 from evalrun.plan.execution import Execution, Role
@@ -63,11 +62,7 @@ def run(execution: Execution) -> RunEstimate:
         drafted = draft(drafting, Path(folder))
         for error in drafted.model_errors:
             raise error
-        if drafted.requests.has_turns:
-            talks = (
-                (key, each) for _, key, each in drafted.requests if isinstance(each, ConversationRequest)
-            )
-            conversations.replay(drafting, drafted.plan, "model", talks)
+        conversations.replay_planned(drafting, drafted.plan, drafted.requests)
         ledger = ForeseenLedger(drafting, drafted)
         found: dict[Role, Needs] = {"model": _model_needs(drafting, drafted, ledger)}
         if drafted.plan.judge:

@@ -5,18 +5,26 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import assert_never
 
 from tokenizers import Tokenizer
 
-from evalrun.core.requests import ConversationRequest, GenerationRequest, LikelihoodRequest, Request
+from evalrun.core.requests import (
+    ConversationRequest,
+    GenerationRequest,
+    LikelihoodRequest,
+    Message,
+    Request,
+    RollingRequest,
+)
 from evalrun.engines.openai import token_bounds
 from evalrun.models.pinning import PinnedModel
-from evalrun.stages.estimate import turns
 from evalrun.storage import Storage, uris
+from evalrun.tasks.prompts.conversation import turn
 from evalrun_api.base import Record
 
 _TOKENS_A_MESSAGE = 4
+_BYTES_A_TOKEN = 4
 _AT_ONCE = 64
 
 
@@ -57,7 +65,7 @@ def needs(total: int, missing: Iterable[Request], tokenizer: Tokenizer | None) -
     is_exact, is_bounded, waiting = True, True, iter(missing)
     while requests := list(islice(waiting, _AT_ONCE)):
         count += len(requests)
-        is_bounded &= not any(map(turns.is_open_ended, requests))
+        is_bounded &= not any(map(is_open_ended, requests))
         calls = [call for request in requests for call in _calls(request)]
         for call, counted in zip(calls, _counted(calls, tokenizer), strict=True):
             images = len(getattr(call, "images", ()))
@@ -76,16 +84,40 @@ def needs(total: int, missing: Iterable[Request], tokenizer: Tokenizer | None) -
     )
 
 
+def is_open_ended(request: Request) -> bool:
+    """An agent, or a harness's solver, decides how long it goes on."""
+    return isinstance(request, ConversationRequest) and request.later_turns is None
+
+
+def longest_reply(request: GenerationRequest) -> str:
+    return "x" * (_BYTES_A_TOKEN * request.output_limit)
+
+
+def longest_prompts(request: ConversationRequest) -> list[list[Message]]:
+    """Of each turn that is known before the first is answered."""
+    assert isinstance(request.prompt, list)
+    prompts, reply = [request.prompt], turn("assistant", longest_reply(request))
+    for text in request.later_turns or ():
+        prompts.append([*prompts[-1], reply, turn("user", text)])
+    return prompts
+
+
 def _calls(request: Request) -> list[Request]:
-    if isinstance(request, ConversationRequest) and not turns.is_open_ended(request):
-        return [replace(request, prompt=prompt) for prompt in turns.longest_prompts(request)]
+    if isinstance(request, ConversationRequest) and not is_open_ended(request):
+        return [replace(request, prompt=prompt) for prompt in longest_prompts(request)]
     return [request]
 
 
-def _prompt(request: Request) -> str | list[dict[str, Any]]:
-    if isinstance(request, GenerationRequest):
-        return request.prompt
-    return request.context + request.continuation if isinstance(request, LikelihoodRequest) else request.text
+def _prompt(request: Request) -> str | list[Message]:
+    match request:
+        case GenerationRequest():
+            return request.prompt
+        case LikelihoodRequest():
+            return request.context + request.continuation
+        case RollingRequest():
+            return request.text
+        case _:
+            assert_never(request)
 
 
 def _counted(requests: list[Request], tokenizer: Tokenizer | None) -> list[int | None]:
@@ -112,7 +144,7 @@ def _likely(request: Request) -> int:
 
 
 def _by_size(text: str) -> int:
-    return math.ceil(len(text.encode(errors="replace")) / turns.BYTES_A_TOKEN)
+    return math.ceil(len(text.encode(errors="replace")) / _BYTES_A_TOKEN)
 
 
 def _most(request: Request) -> int:

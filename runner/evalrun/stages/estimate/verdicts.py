@@ -14,7 +14,7 @@ from evalrun.core.requests import (
 from evalrun.plan.draft import Draft
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
-from evalrun.stages.estimate import counting, turns
+from evalrun.stages.estimate import counting
 from evalrun.stages.estimate.counting import Needs
 from evalrun.stages.scoring.judgments import Judging
 from evalrun.stages.scoring.ledger import Ledger
@@ -39,20 +39,20 @@ class ForeseenLedger(Ledger):
 
     @property
     def foresees_all(self) -> bool:
-        return not any(map(turns.is_open_ended, self._unasked.values()))
+        return not any(map(counting.is_open_ended, self._unasked.values()))
 
     def response(self, key: str) -> Response:
         if key in self.stored:
             return self.peek(key)
         if (request := self._unasked.get(key)) is None:
             return Likelihood(0, 1)
-        if turns.is_open_ended(request):
+        if counting.is_open_ended(request):
             raise InvalidRow("not_foreseen", "the conversation has not been held yet")
         # With its key, since equal replies would share a verdict.
-        text = key + turns.longest_reply(request)[len(key) :]
+        text = key + counting.longest_reply(request)[len(key) :]
         if not isinstance(request, ConversationRequest):
             return Generated(text)
-        trajectory = [*turns.longest_prompts(request)[-1], conversation.turn("assistant", text)]
+        trajectory = [*counting.longest_prompts(request)[-1], conversation.turn("assistant", text)]
         return Episode(text, ending="answered", trajectory=trajectory)
 
 

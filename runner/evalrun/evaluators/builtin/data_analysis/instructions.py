@@ -1,10 +1,10 @@
-"""All that the loop says to a model."""
+"""All that the agent says to a model."""
 
 from evalrun.core.requests import Message
 from evalrun.evaluators.builtin.data_analysis.actions import TOOL
 
 REVISION = 1
-"""Part of an episode's key. Raise it when the loop would say or do something else."""
+"""Part of its driver's name. Raise it when the agent would say or do something else."""
 
 OBSERVATION = "Observation:"
 NO_OUTPUT = "The code ran and printed nothing."

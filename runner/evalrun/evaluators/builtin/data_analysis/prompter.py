@@ -1,15 +1,16 @@
 """From a row to its episodes. The table is pinned by a copy beside the plan, named for its content."""
 
 import hashlib
+import json
+from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
-from evalrun.core.requests import EpisodeRequest, Request
+from evalrun.core.requests import ConversationRequest, Request
 from evalrun.evaluators.builtin import request_kinds
-from evalrun.evaluators.builtin.data_analysis import actions, instructions
-from evalrun.evaluators.builtin.data_analysis import agent as episode
+from evalrun.evaluators.builtin.data_analysis import actions, agent, instructions
 from evalrun.evaluators.builtin.prompter import Prompter
 from evalrun.evaluators.builtin.rows.examples import Examples
 from evalrun.models.pinning import PinnedModel
@@ -24,10 +25,6 @@ from evalrun_api.evaluator import Evaluator
 MAX_TABLE_BYTES = MAX_FOLDER_BYTES // 2
 
 
-def table_file(content_hash: str) -> str:
-    return f"{content_hash}.table"
-
-
 class Tables:
     def __init__(self, storage: Storage, evaluator: Evaluator, plan_folder: Path) -> None:
         self._storage, self._plan_folder = storage, plan_folder
@@ -38,7 +35,7 @@ class Tables:
         if name not in self.hashes:
             content = self._read(name)
             self.hashes[name] = hashlib.sha256(content).hexdigest()
-            (self._plan_folder / table_file(self.hashes[name])).write_bytes(content)
+            (self._plan_folder / agent.table_file(self.hashes[name])).write_bytes(content)
         return self.hashes[name]
 
     def _read(self, name: str) -> bytes:
@@ -75,14 +72,19 @@ class EpisodePrompter(Prompter):
     def requests(self, row: Row) -> list[Request]:
         samples = [self._episode(row, sample) for sample in range(self._generation.samples)]
         assert isinstance(samples[0].prompt, list)
-        episode.next_turn(samples[0], self._model, samples[0].prompt)  # the chat template may refuse it
+        # The chat template may refuse it.
+        agent.next_turn(samples[0], self._agent.protocol, self._model, samples[0].prompt)
         return [*samples]
 
-    def _episode(self, row: Row, sample: int) -> EpisodeRequest:
+    def _episode(self, row: Row, sample: int) -> ConversationRequest:
         *earlier, task = self._messages(row)
         settings, limits, protocol = self._generation, self._evaluator.code_execution, self._agent.protocol
         stops = [*([f"\n{instructions.OBSERVATION}"] if protocol == "text" else []), *settings.stop]
-        return EpisodeRequest(
+        file, seconds = row.keys["file"], float(limits.timeout_seconds)
+        script = agent.Settings(
+            protocol, self._agent.max_steps, file, self._tables.pin(file), seconds, limits.memory_mb
+        )
+        return ConversationRequest(
             prompt=[*earlier, turn("user", f"{instructions.INSTRUCTIONS[protocol]}\n\n{task['content']}")],
             max_tokens=settings.max_tokens,
             temperature=float(settings.temperature),
@@ -95,15 +97,10 @@ class EpisodePrompter(Prompter):
             thinking_tokens=settings.thinking_tokens or 0,
             # Its later turns may fill the window.
             decoding=thinking.decoding_version(self._model, task["content"], stops, self._model.window or 0),
-            revision=instructions.REVISION,
-            chat_template=self._template_hash,
-            protocol=protocol,
-            max_steps=self._agent.max_steps,
-            file=row.keys["file"],
-            table=self._tables.pin(row.keys["file"]),
-            step_seconds=float(limits.timeout_seconds),
-            memory_mb=limits.memory_mb,
-            confined=limits.device != "unconfined",
+            driver=agent.driver_name(agent.is_confined(self._evaluator)),
+            script=json.dumps(asdict(script)),
+            setting=self._template_hash,
+            runs_commands=True,
         )
 
 
