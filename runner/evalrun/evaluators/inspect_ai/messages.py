@@ -72,6 +72,8 @@ class Done:
     files: dict[str, str] = field(default_factory=dict)
     """The hash of each file that the scorers read."""
     notes: tuple[str, ...] = ()
+    is_unsupported: bool = False
+    """The error is that the task needs what evalrun lacks, such as a second model."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalrun.core.errors import EvalrunError, InvalidRow
 from evalrun.core.warnings import warn
@@ -17,6 +17,7 @@ from evalrun.evaluators.lm_eval.figures import Figure, Items, Part
 from evalrun.evaluators.lm_eval.loading import Loaded
 from evalrun.evaluators.lm_eval.runtime import TASKS, Programs, Runtime
 from evalrun.results import formatting
+from evalrun.results.comparison import pair_rows
 from evalrun.statistics.intervals import Bounds
 from evalrun.statistics.paired import Difference
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Samples
@@ -27,8 +28,6 @@ from evalrun_api.summary import Estimate, EvaluatorResult
 _REMARKED = "lm_eval_warning"
 Rows = Mapping[str, Sequence[tuple[str | None, Items]]]
 """By the task, each row's cluster and items."""
-_Key = tuple[str, str, int]
-"""A row's task, its id, and which of the rows with that id it is."""
 
 
 @dataclass(frozen=True)
@@ -201,32 +200,37 @@ def completed(
 def difference(
     loaded: Loaded, node: str, metric: str, before: Samples, after: Samples, bounds: Bounds
 ) -> Difference:
-    """On the rows that both have. Each sample holds its item as JSON."""
-    (first, _), (second, clusters) = (_items(loaded, metric, each) for each in (before, after))
+    """On the rows that both have."""
     tasks = set(loaded.tasks_under(node))
-    shared = sorted(key for key in first.keys() & second.keys() if key[0] in tasks)
+    first, second = (
+        [row for row in _stored_items(loaded, metric, each) if row.task in tasks] for each in (before, after)
+    )
+    places = pair_rows([row.id for row in first], [row.id for row in second]).tolist()
+    # The bootstrap draws by position, and its interval must not depend on the files' order.
+    pairs = sorted(((first[i], second[j]) for i, j in places), key=lambda pair: (pair[1].task, pair[1].id))
 
-    def figure(items: Mapping[_Key, str]) -> Figure | None:
-        rows = by_task((key[0], clusters[key[1]], {metric: json.loads(items[key])}) for key in shared)
+    def figure(side: int) -> Figure | None:
+        rows = by_task((p[1].task, p[1].cluster, {metric: json.loads(p[side].item)}) for p in pairs)
         return _figures(loaded, rows, {metric: bounds})(node, metric)
 
-    old, new = figure(first), figure(second)
+    old, new = figure(0), figure(1)
     if not old or not new:
         return Difference(pairs=0)
-    return new.minus(
-        old, changed=len({clusters[key[1]] or key for key in shared if first[key] != second[key]})
-    )
+    return new.minus(old, changed=len({b.cluster or n for n, (a, b) in enumerate(pairs) if a.item != b.item}))
 
 
-def _items(loaded: Loaded, metric: str, samples: Samples) -> tuple[dict[_Key, str], dict[str, str | None]]:
-    """Also each id's cluster."""
-    found, clusters, seen = {}, {}, Counter[str]()
+class _StoredItem(NamedTuple):
+    task: str
+    id: str
+    cluster: str | None
+    item: str
+    """As JSON."""
+
+
+def _stored_items(loaded: Loaded, metric: str, samples: Samples) -> Iterator[_StoredItem]:
     for sample in samples:
-        seen[sample["id"]] += 1
-        clusters[sample["id"]] = sample.get("cluster")
         if item := sample["details"].get(metric, {}).get("item"):
-            found[sample.get("group") or loaded.name, sample["id"], seen[sample["id"]]] = item
-    return found, clusters
+            yield _StoredItem(sample.get("group") or loaded.name, sample["id"], sample.get("cluster"), item)
 
 
 def by_task(rows: Iterable[tuple[str, str | None, Items]]) -> Rows:

@@ -54,7 +54,7 @@ def describe(
         raise InvalidInput(f"The task {name} is not valid: {loading.explained(error)}", "BadTask") from error
     code, withheld = setups.Code(loaded, name), isolation.drop_variables(passed)
     done, calls = _trial(loaded, samples[0], config)
-    _check_trial(name, done.error, withheld.variables)
+    _check_trial(name, done, withheld.variables)
     epochs, warnings = epochs or task.epochs or 1, _warnings(task)
     # Headers may be secrets, and this is kept with the plan.
     settings = merged.model_dump(mode="json", exclude_none=True, exclude={"extra_headers"})
@@ -80,10 +80,11 @@ def describe(
     )
 
 
-def _check_trial(name: str, error: str, withheld: list[str]) -> None:
+def _check_trial(name: str, done: Done, withheld: list[str]) -> None:
+    error = done.error  # of a sample's exception, Inspect keeps only the text
     if advice := loading.install_advice(error, name):
         raise InvalidInput(f"The task {name} cannot run: {error}{advice}", "MissingExtra")
-    if "pip install" in error or "calls a second model" in error or "No sandbox" in error:
+    if done.is_unsupported or "pip install" in error or "No sandbox" in error:
         raise InvalidInput(f"The task {name} cannot run: {error}.", "UnsupportedTask")
     # A role may get its first call only after a reply that the trial does not give.
     if others := sorted(

@@ -122,6 +122,7 @@ class Feed(SampleSource):
             sample.limit.type if sample.limit else "",
             self._opened.data(run.scorers_files),
             (*run.notes, *provider.notes),
+            bool(run.obstacle),
         )
 
     async def _asked(self, call: Call, role: Role) -> Answer:
