@@ -18,7 +18,7 @@ from evalrun.evaluators.inspect_ai.process import FAILED, Worker
 from evalrun.evaluators.inspect_ai.source import State
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks import verdicts
-from evalrun_api.evaluator import Evaluator
+from evalrun.tasks.protocol import PlannedTask
 from evalrun_api.model import Generation, Judge
 
 RESULT_VERSION = 2
@@ -49,7 +49,8 @@ class SampleDriver:
     from their stored turns, until the one that does so is alone.
     """
 
-    def __init__(self, state: State, evaluator: Evaluator, model: PinnedModel, judge: Judge | None) -> None:
+    def __init__(self, state: State, task: PlannedTask, model: PinnedModel, judge: Judge | None) -> None:
+        evaluator, self._files = task.evaluator, task.files
         self.topic = f"inspect:{state.source.task.rpartition('/')[2]}"
         self._state, self._evaluator, self._model, self._is_judge = state, evaluator, model, judge is not None
         own = turns.settings_of(state.config, evaluator.generation)
@@ -111,7 +112,9 @@ class SampleDriver:
         if not self._worker:
             state, is_judge = self._state, self._is_judge
             role, config = ("judge", {}) if is_judge else ("model", samples.config_of(self._evaluator))
-            self._worker = Worker(state.source, "serve", code=state.code, role=role, config=config)
+            self._worker = Worker(
+                state.source, self._files, "serve", code=state.code, role=role, config=config
+            )
         self._running[key] = progress
         self._send(Start(key, **progress.start))
 

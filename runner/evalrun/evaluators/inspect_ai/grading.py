@@ -16,7 +16,6 @@ from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo
 from evalrun.tasks.verdicts import Inquiry, Oracle
 from evalrun_api.summary import Estimate, EvaluatorResult
 
-GRADES = "inspect"
 UNKNOWN_METRIC = "score"
 """Stands in the plan where the trial showed no metric."""
 Epochs = list[dict[str, Any]]
@@ -69,7 +68,9 @@ def kinds(names: Sequence[str], measured: Measured) -> tuple[list[str], list[str
 
 
 def add_grades(
-    scored: Sequence[tuple[AnsweredRow, Epochs]], metrics: Sequence[MetricInfo], measured: Measured
+    scored: Sequence[tuple[AnsweredRow[list[Grade]], Epochs]],
+    metrics: Sequence[MetricInfo],
+    measured: Measured,
 ) -> None:
     for number, (answered, epochs) in enumerate(scored):
         scores = samples.finite([each["scores"] for each in epochs])
@@ -92,7 +93,7 @@ def add_grades(
         ]
         is_unread = any(score.get("reason") == _UNREAD for each in shown for score in each.values())
         is_void = not any(each["counts"] for each in epochs)
-        grades = answered.grades[GRADES] = []
+        grades = answered.payload = []
         for metric in metrics:
             amount, weight = (0.0, 0.0) if metric.is_joint else measured.statistics[metric.name][number]
             if is_void:  # a metric may read more of a score than its value

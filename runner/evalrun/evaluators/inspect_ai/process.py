@@ -5,6 +5,7 @@ it takes seconds, so one process does that, and forks for each task.
 """
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,23 +14,30 @@ import tempfile
 from contextlib import suppress
 from functools import cache
 from multiprocessing import Pipe
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from evalrun.core import extras
 from evalrun.core.errors import EvalrunError, RunFailed
 from evalrun.evaluators.inspect_ai import credentials
 from evalrun.evaluators.inspect_ai.source import Source
 
+if TYPE_CHECKING:
+    from evalrun.tasks.protocol import TaskFiles
+
 FAILED = "TaskFailed"
+TASK_FOLDER = "task"
 
 
 class Worker:
     """Loads the task, and then does one of the jobs in worker/jobs.py."""
 
-    def __init__(self, source: Source, job: str, **arguments: Any) -> None:
+    def __init__(self, source: Source, files: "TaskFiles", job: str, **arguments: Any) -> None:
         extras.require("inspect", ("inspect_ai",), "A task of Inspect")
         self._task = source.task
         self._folder = tempfile.TemporaryDirectory(prefix="evalrun-inspect-", ignore_cleanup_errors=True)
+        if source.is_remote:  # a copy for each process, since a task may write in its folder
+            shutil.copytree(files.folder, Path(self._folder.name, TASK_FOLDER))
         self._connection, theirs = Pipe()
         with theirs:
             socket.send_fds(_forker(), [b"."], [theirs.fileno()])

@@ -23,6 +23,8 @@ from evalrun.tasks.rows.row import Row
 
 Filtered = dict[str, list[Any]]
 """By the filter's name, one result for each of a row's instances."""
+Prefiltered = dict[tuple[str, ...], Filtered]
+"""From filtering all rows at once. By the replies' texts, since a row may be graded again without some."""
 UNPARSED = "[invalid]"
 """What lm-eval's filters leave of a reply in which they find no answer."""
 _OF_TEXTS = (metrics.bleu, metrics.chrf, metrics.chrfpp, metrics.ter)
@@ -139,8 +141,8 @@ def earned(task: Any, answered: AnsweredRow, texts: tuple[str, ...], metrics: Se
     return Earned(results, items, unparsed)
 
 
-def _filtered(task: Any, answered: AnsweredRow, texts: tuple[str, ...]) -> Filtered:
-    ahead: Filtered | None = answered.row.keys.get("filtered", {}).get(hash(texts))
+def _filtered(task: Any, answered: AnsweredRow[Prefiltered], texts: tuple[str, ...]) -> Filtered:
+    ahead = answered.payload and answered.payload.get(texts)
     return ahead or filtered(task, [instances_of(task, answered, texts)])[0]
 
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
@@ -20,10 +21,11 @@ from evalrun.evaluators.lm_eval.loading import Loaded
 from evalrun.evaluators.lm_eval.runtime import Programs, Runtime, fetched_files, own_files
 from evalrun.evaluators.lm_eval.sources import Sources, task_folder
 from evalrun.storage import Storage, uris
-from evalrun.tasks.protocol import PlanInputs
+from evalrun.tasks.protocol import LikelihoodUse, Outline, PlanInputs
 from evalrun.tasks.rows import selection
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
+from evalrun_api.gate import Gate
 
 FEWSHOT_SEED = 1234
 MULTIMODAL = "it takes images or sound, and lm-eval's tasks run here only on text"
@@ -31,7 +33,7 @@ UNSAFE = (
     "it is marked unsafe_code and runs the model's code in a way of its own, outside our sandbox. "
     "A task can use the sandbox through evaluate.load('code_eval')"
 )
-Asked = tuple[Row, dict[str, list[Request]]]
+PlannedRow = tuple[Row, dict[str, list[Request]]]
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Prepared:
     task_setups: dict[str, setups.TaskSetup] = field(default_factory=dict)
     runs_code: bool = False
 
-    def rows(self, name: str, asker: requests.Asker) -> Iterator[Asked]:
+    def rows(self, name: str, asker: requests.Asker) -> Iterator[PlannedRow]:
         within = [
             group.name
             for group in self.loaded.groups.values()
@@ -163,17 +165,8 @@ def _prepared(
             yield Prepared(evaluator, runtime, folder, loaded, first_docs, task_setups=recorded)
 
 
-@dataclass(frozen=True)
-class Planned:
-    rows: list[Asked]
-    kept: state.State
-    prompt_hash: str
-    figures: dict[str, list[str]]
-    """The metrics that each task and group will have a figure for."""
-
-
-def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planned:
-    spec, rows, forms = inputs.model_spec, list[Asked](), set[bool]()
+def plan(evaluator: Evaluator, inputs: PlanInputs) -> tuple[list[PlannedRow], Outline]:
+    spec, rows, forms = inputs.model_spec, list[PlannedRow](), set[bool]()
     # lm-eval passes its model's arguments on, and RULER's tasks read the tokenizer's name from them.
     metadata = {"pretrained": spec.tokenizer or spec.name} if spec else {}
     assert evaluator.lm_eval
@@ -190,9 +183,9 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planned:
         files = own_files(prepared.runtime, prepared.folder) | fetched_files(prepared.runtime)
         planned = metrics.planned(prepared.loaded, prepared.metrics, evaluator.metrics)
         names = [metric.name for metric in planned]
+        state.keep(files, inputs.files.folder)
         kept = state.State(
             release=index.VERSION,
-            files=state.packed(files),
             first_docs=state.as_json(prepared.first_docs),
             metrics=planned,
             is_chat=any(forms),
@@ -202,8 +195,8 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planned:
                 for _, asked in rows
                 for each in asked.get(requests.REPLIES, ())
             ),
-            setup=setups.of(prepared.loaded, prepared.task_setups, names, prepared.folder),
         )
+        setup = setups.of(prepared.loaded, prepared.task_setups, names, prepared.folder)
     for text in settings.warnings(evaluator, inputs, any(forms)):
         warn(text)
     if sample := evaluator.dataset.sample:
@@ -212,11 +205,45 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planned:
     if len({row.cluster for row, _ in rows}) == len(rows):  # no question repeats
         for row, _ in rows:
             row.cluster = None
-    prompts = digest([prepared.prompts, evaluator.generation.model_dump(exclude_defaults=True)])
-    return Planned(rows, kept, prompts, _figures(prepared, names))
+    return rows, Outline(
+        [metric.info for metric in planned],
+        kept.model_dump_json(),
+        setup,
+        prompt_hash=digest([prepared.prompts, evaluator.generation.model_dump(exclude_defaults=True)]),
+        likelihoods=_likelihood_uses(rows, names[0]),
+        has_groups=True,
+        runs_code=kept.runs_code,
+        check_gate=partial(_check_gate, evaluator.lm_eval.task, _figures(prepared, names), kept.runs_code),
+    )
+
+
+def _likelihood_uses(rows: list[PlannedRow], metric: str) -> list[LikelihoodUse]:
+    kinds = {kind for row, _ in rows for kind in row.keys["instances"]}
+    advice = "Use a local engine, or an endpoint that gives them, such as vLLM's."
+    return [
+        LikelihoodUse(metric, advice, is_perplexity=kind == "loglikelihood_rolling")
+        for kind in sorted(kinds & {"loglikelihood", "loglikelihood_rolling"})
+    ]
+
+
+def _check_gate(whole: str, figures: dict[str, list[str]], runs_code: bool, gate: Gate, place: str) -> None:
+    groups = [name for name in figures if name != whole]
+    if gate.group and gate.group not in groups:
+        has = f"it has {', '.join(groups)}" if groups else "it is a single task"
+        problem = f"group is {gate.group}, which is no task or group within {whole}; {has}"
+    elif not (known := figures.get(gate.group or whole)):
+        problem = f"group must name one of {', '.join(groups)}: lm-eval gives no figure for all of them"
+    elif gate.metric not in known:
+        problem = f"metric is {gate.metric}, but {gate.group or gate.evaluator} has {'; '.join(known)}"
+    elif gate.stop_early and runs_code:
+        problem = "stopEarly would run the model's code in the infer pods. Remove it"
+    else:
+        return
+    raise InvalidInput(f"{place}.{problem}.", "InvalidSpec")
 
 
 def _figures(prepared: Prepared, names: list[str]) -> dict[str, list[str]]:
+    """The metrics that each task and group will have a figure for."""
     loaded = prepared.loaded
     return {
         node: [name for name in names if name in given and loaded.weighting(node, name) is not None]

@@ -30,8 +30,20 @@ Rows = Mapping[str, Sequence[tuple[str | None, Items]]]
 """By the task, each row's cluster and items."""
 
 
+class RowItems(NamedTuple):
+    """What lm-eval's aggregations need of a row."""
+
+    task: str
+    place: str
+    cluster: str | None
+    pickled: bytes
+    """The items may be of the task's own classes, which exist only within `Runtime.entered`."""
+
+
 @dataclass(frozen=True)
-class Scorer:
+class Harness:
+    """lm-eval with an evaluator's tasks loaded."""
+
     evaluator: Evaluator
     runtime: Runtime
     loaded: Loaded
@@ -47,7 +59,7 @@ class Scorer:
             self._pass_remarks_on()
             yield from of_task
 
-    def _filter_ahead(self, task: Any, rows: Sequence[AnsweredRow]) -> None:
+    def _filter_ahead(self, task: Any, rows: Sequence[AnsweredRow[grading.Prefiltered]]) -> None:
         """After an error, by halves. A row that causes one meets it again when it is graded."""
         asked = [(each, self._texts(each)) for each in rows]
         try:
@@ -61,7 +73,7 @@ class Scorer:
                 self._filter_ahead(task, rows[len(rows) // 2 :])
             return
         for (answered, texts), filtered in zip(asked, found, strict=True):
-            answered.row.keys["filtered"] = {hash(texts): filtered}
+            answered.payload = {texts: filtered}
 
     def _texts(self, answered: AnsweredRow) -> tuple[str, ...]:
         return grading.texts_of(answered, self.evaluator.generation.thinking_tokens)
@@ -73,7 +85,7 @@ class Scorer:
         try:
             with self.runtime.entered():
                 filtered, items, unparsed = grading.earned(task, answered, self._texts(answered), metrics)
-                row.keys["items"] = pickle.dumps(items)
+                raw = RowItems(row.keys["task"], row.place, row.cluster, pickle.dumps(items))
             first, *others = (
                 replace(grading.grade(task, metric, items), unparsed=metric.name in unparsed)
                 for metric in metrics
@@ -98,14 +110,15 @@ class Scorer:
             pred=grading.prediction(task, metrics[0].name, filtered, likelihoods),
             details=(first.details or {}) | {name: value for name, value in details.items() if value},
             notes=tuple(note for note, count in happened.items() if count),
+            raw=raw,
         )
         return [first, *others]
 
     def completed(
-        self, result: EvaluatorResult, events: Counter[Any], metrics: Sequence[MetricInfo]
+        self, result: EvaluatorResult, events: Counter[RowItems], metrics: Sequence[MetricInfo]
     ) -> EvaluatorResult:
         with loading.explained(self.loaded.name), self.runtime.entered():
-            rows = by_task((task, cluster, pickle.loads(items)) for task, _, cluster, items in events)
+            rows = by_task((row.task, row.cluster, pickle.loads(row.pickled)) for row in events)
             # A metric that only some rows have may have escaped prepare.
             seen = [] if self.evaluator.metrics else [n for each in rows.values() for _, r in each for n in r]
             bounds = {each.name: each.bounds for each in metrics}
@@ -134,13 +147,13 @@ def _raise_if_fatal(error: BaseException) -> None:
         raise error
 
 
-def scorer(evaluator: Evaluator, scratch: Path, first_docs: str) -> Scorer:
+def harness(evaluator: Evaluator, scratch: Path, first_docs: str) -> Harness:
     """`scratch` holds the plan's files."""
-    return _scorer(evaluator.model_dump_json(), scratch, first_docs)
+    return _harness(evaluator.model_dump_json(), scratch, first_docs)
 
 
 @lru_cache(maxsize=1)
-def _scorer(fields: str, scratch: Path, first_docs: str) -> Scorer:
+def _harness(fields: str, scratch: Path, first_docs: str) -> Harness:
     evaluator = Evaluator.model_validate_json(fields)
     settings = evaluator.lm_eval
     assert settings
@@ -151,7 +164,7 @@ def _scorer(fields: str, scratch: Path, first_docs: str) -> Scorer:
         loading.check_name(tasks, settings.task, folder)
         loaded = loading.without_data(tasks, settings.task, json.loads(first_docs))
     runtime.remarks.taken()  # prepare heard the same
-    return Scorer(evaluator, runtime, loaded)
+    return Harness(evaluator, runtime, loaded)
 
 
 def _figures(loaded: Loaded, rows: Rows, bounds: Mapping[str, Bounds]) -> Callable[[str, str], Figure | None]:
@@ -188,7 +201,7 @@ def completed(
         name: group.model_copy(update={"metrics": estimates(name)})
         for name, group in (result.groups or {}).items()
     }
-    warnings = [text for text in result.warnings if not text.startswith("No interval for")]
+    warnings = list(result.warnings)
     if bare:
         why = f"too few rows, or an unknown range. For a figure that is no sum over rows, {figures.NEEDS}"
         warnings.append(f"No interval for {formatting.listed(bare)}: {why}.")

@@ -3,14 +3,16 @@
 import base64
 import io
 import json
+import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from evalrun.core.errors import InvalidInput
+from evalrun.statistics import aggregates
+from evalrun.tasks.protocol import MetricInfo
 from evalrun_api.base import Record
-from evalrun_api.provenance import Setup
 
 MOST_BYTES = 2**24
 
@@ -21,15 +23,17 @@ class PlannedMetric(Record):
     lower_is_better: bool
     bounds: tuple[float, float] | None = None
 
+    @property
+    def info(self) -> MetricInfo:
+        aggregate = aggregates.BY_NAME[self.aggregate]
+        is_joint = aggregate is aggregates.CORPUS
+        return MetricInfo(self.name, aggregate, self.lower_is_better, is_joint, self.bounds)
+
 
 class State(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     release: str
     """Of lm-eval."""
-    files: str
-    """A zip in base64: what was read from includePath, NLTK's data, and the hub's metric scripts."""
-    unpacked_at: str | None = None
-    """The score stage tells its workers where the files lie."""
     first_docs: str
     """JSON: one for each task, in the order of their making. lm-eval learns a task's shape from it."""
     metrics: list[PlannedMetric]
@@ -37,11 +41,12 @@ class State(Record):
     runs_code: bool
     samples_replies: bool = False
     warnings: tuple[str, ...] = ()
-    """Only in a plan of version 0.2.0."""
-    setup: Setup = Setup()
+    files: str = ""
+    """These two are only in version 1. The files are a zip in base64."""
 
 
-def packed(files: Mapping[str, Path]) -> str:
+def keep(files: Mapping[str, Path], folder: Path) -> None:
+    """What was read from includePath, NLTK's data, and the hub's metric scripts."""
     if sum(path.stat().st_size for path in files.values()) > MOST_BYTES:
         largest = max(files, key=lambda name: files[name].stat().st_size)
         raise InvalidInput(
@@ -49,16 +54,15 @@ def packed(files: Mapping[str, Path]) -> str:
             f"keep in the plan. The largest is {largest}. Read such data in custom_dataset.",
             "InvalidData",
         )
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for name, path in sorted(files.items()):
-            archive.write(path, name)
-    return base64.b64encode(buffer.getvalue()).decode()
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
 
 
-def unpack(files: str, folder: Path) -> None:
-    with zipfile.ZipFile(io.BytesIO(base64.b64decode(files))) as archive:
-        archive.extractall(folder)
+def unpack(kept: State, folder: Path) -> None:
+    if kept.files and not any(folder.iterdir()):
+        with zipfile.ZipFile(io.BytesIO(base64.b64decode(kept.files))) as archive:
+            archive.extractall(folder)
 
 
 def as_json(value: Any) -> str:
