@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import shutil
+from collections import Counter
 from collections.abc import Set
 from contextlib import closing
 from dataclasses import replace
@@ -11,11 +12,11 @@ from typing import NamedTuple, cast
 
 from evalrun.cache.encoding import key_of
 from evalrun.core.errors import InvalidInput
+from evalrun.core.hashing import digest
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
 from evalrun.core.warnings import collected, warn
 from evalrun.engines.stopping import opens_thinking
 from evalrun.evaluators import kind_of
-from evalrun.plan.draws import Draws
 from evalrun.plan.format import EvaluatorPlan, files_archive, row_line, rows_file
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.plan.spool import RequestSpool
@@ -56,7 +57,7 @@ class _RowWriter:
     def __init__(self, evaluator: Evaluator, requests: RequestSpool) -> None:
         self._evaluator, self._requests = evaluator, requests
         self._first_request: Request | None = None
-        self._invalid, self._draws = InvalidRows(), Draws()
+        self._invalid, self._draws = InvalidRows(), _Draws()
         self._groups: set[str | None] = set()
         self._data_hash = hashlib.sha256()
 
@@ -119,6 +120,36 @@ class _RowWriter:
             raise InvalidInput(invalid.describe(evaluator.max_invalid), reason)
         if invalid.invalid:
             warn(invalid.describe(evaluator.max_invalid))
+
+
+class _Draws:
+    """Each row of an evaluator has its own draw, also where rows share a prompt.
+
+    A prompt's first row keeps the plain request, which other evaluators may share. A later row's draw
+    follows from its id, so it stays when rows are added, left out or moved.
+    """
+
+    def __init__(self) -> None:
+        self._prompts: set[str] = set()
+        self._repeats = Counter[str]()
+
+    def own(self, row_id: str, requests: Requests) -> Requests:
+        prompts = {
+            digest([each.prompt, each.images])
+            for group in requests.values()
+            for each in group
+            if isinstance(each, GenerationRequest) and each.may_sample
+        }
+        is_new = self._prompts.isdisjoint(prompts)
+        self._prompts |= prompts
+        if is_new:
+            return requests
+        self._repeats[row_id] += 1
+        draw = digest([row_id, self._repeats[row_id]])
+        return {
+            name: [each.with_draw(draw) if isinstance(each, GenerationRequest) else each for each in group]
+            for name, group in requests.items()
+        }
 
 
 def _added_columns(evaluator: Evaluator) -> Set[str]:

@@ -1,6 +1,6 @@
-"""Metrics that look for a pattern or for keywords in an open reply."""
+"""Metrics that hold an open reply to a pattern, to keywords or to a JSON schema."""
 
-from evalrun.answers import text
+from evalrun.answers import json_schema, text
 from evalrun.core.errors import InvalidRow
 from evalrun.evaluators.builtin.metrics.base import Case, Grader, per_reply
 from evalrun.tasks.protocol import Grade
@@ -34,9 +34,24 @@ def _keywords(case: Case) -> Grade:
     return Grade(float(not missing), found, details={"missing": missing})
 
 
+def _schema(case: Case) -> Grade:
+    """1 when the reply is JSON that fits the row's schema."""
+    try:
+        value = json_schema.read(case.answer)
+    except ValueError as error:
+        return Grade(0.0, unparsed=True, details={"violation": f"not JSON: {error}"})
+    violation = json_schema.violation(value, case.row.keys["schema"])
+    return Grade(float(not violation), value, details={"violation": violation} if violation else None)
+
+
 METRICS = (
     per_reply(Grader("regex", _regex), ("freeform",), check_row=_has_pattern),
     per_reply(
         Grader("keywords", _keywords), ("freeform",), check_row=lambda row, _: require(row, "keywords")
+    ),
+    per_reply(
+        Grader("json_schema", _schema, warm_up=lambda: json_schema.validator("{}")),
+        ("freeform",),
+        check_row=lambda row, _: require(row, "schema"),
     ),
 )

@@ -5,9 +5,8 @@ from evalrun.evaluators.builtin.types.choices import MULTI_CHOICE, SINGLE_CHOICE
 from evalrun.evaluators.builtin.types.code import CODE
 from evalrun.evaluators.builtin.types.data_analysis import DATA_ANALYSIS
 from evalrun.evaluators.builtin.types.freeform import FREEFORM
-from evalrun.evaluators.builtin.types.preference import PREFERENCE
+from evalrun.evaluators.builtin.types.likelihood import PREFERENCE, TEXT_SCORE
 from evalrun.evaluators.builtin.types.qa import MULTI_ANSWER, QA
-from evalrun.evaluators.builtin.types.text import TEXT_SCORE
 from evalrun.evaluators.builtin.types.tool_call import TOOL_CALL
 
 EVAL_TYPES = {

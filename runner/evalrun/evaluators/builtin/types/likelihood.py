@@ -1,10 +1,9 @@
-"""key1_text_score: a text whose likelihood is measured."""
+"""The types that only likelihoods score: a text, and a question with a better and a rejected answer."""
 
 from evalrun.evaluators.builtin.types.base import CONTEXT_BLOCK, EvalType
 from evalrun.tasks.rows.row import EMPTY_TEXT
 
 # Corpora are full of blank lines. They are counted, and never fail a run.
-
 TEXT_SCORE = EvalType(
     name="key1_text_score",
     keys=("text",),
@@ -12,4 +11,12 @@ TEXT_SCORE = EvalType(
     default_metric=lambda evaluator, keys: "ppl",
     template=CONTEXT_BLOCK + "{{ text }}",
     has_question=False,
+)
+
+PREFERENCE = EvalType(
+    name="key3_q_a_rejected",
+    keys=("better", "rejected"),
+    read=lambda cells: {key: cells.text(key, f"empty_{key}") for key in ("better", "rejected")},
+    default_metric=lambda evaluator, keys: "pairwise_ll_winrate",
+    answer=lambda keys: keys["better"],
 )
