@@ -23,7 +23,7 @@ from evalrun.plan.sizing import lengths
 from evalrun.plan.sizing.sizer import Sizer
 from evalrun.stages import conversations
 from evalrun.stages.scoring.answered_rows import model_ledger
-from evalrun.stages.scoring.judgments import Judging
+from evalrun.stages.scoring.judgments import Judgments
 from evalrun_api.reports import ModelSize, Planned
 
 
@@ -86,9 +86,9 @@ def _missing_requests(execution: Execution, drafted: Draft) -> Set[str]:
 
 
 def _needs_judge(execution: Execution, plan: Plan) -> bool:
-    judging = Judging(execution, plan, model_ledger(execution, plan))
-    pending = judging.pending()
-    return bool(pending - conversations.replay(execution, plan, "judge", judging.conversations(pending)))
+    judgments = Judgments(execution, plan, model_ledger(execution, plan))
+    pending = judgments.pending()
+    return bool(pending - conversations.replay(execution, plan, "judge", judgments.conversations(pending)))
 
 
 def _write_requests(execution: Execution, drafted: Draft, missing: Set[str], path: Path) -> None:

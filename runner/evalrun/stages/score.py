@@ -21,7 +21,7 @@ from evalrun.stages.early_stop import partial
 from evalrun.stages.progress import Meter
 from evalrun.stages.scoring import gate_checks, provenance
 from evalrun.stages.scoring.answered_rows import answered_row, model_ledger
-from evalrun.stages.scoring.judgments import Judging
+from evalrun.stages.scoring.judgments import Judgments
 from evalrun.stages.scoring.ledger import gpu_time
 from evalrun.stages.scoring.pool import ScoringPool, workers
 from evalrun.stages.scoring.samples import RowScorer, Scored
@@ -59,7 +59,7 @@ class _Stage:
         self._stopped = stopped = partial.find(execution, plan, ledger)
         if stopped:
             ledger.forget_unasked()
-        self._judging = Judging(execution, plan, ledger) if plan.judge and not stopped else None
+        self._judgments = Judgments(execution, plan, ledger) if plan.judge and not stopped else None
         rows = stopped.row_count if stopped else sum(each.rows for each in plan.evaluators.values())
         self._meter = Meter(report, total=rows)
 
@@ -90,7 +90,7 @@ class _Stage:
         )
         answered = (answered_row(row, evaluator, self._ledger.response) for row in rows)
         scorer = plans.scorer_of(self._execution, self._plan, evaluator)
-        return scorer.review(answered, self._judging.verdict if self._judging else None)
+        return scorer.review(answered, self._judgments.verdict if self._judgments else None)
 
     def _evaluate(self, scorer: Scorer, rows: Iterable[AnsweredRow]) -> tuple[EvaluatorResult, Misses]:
         scorer.check_setup()
@@ -126,7 +126,7 @@ class _Stage:
 
     def _summary(self, scorers: list[Scorer], results: dict[str, EvaluatorResult]) -> Summary:
         execution, plan = self._execution, self._plan
-        model, judge = self._ledger, self._judging.ledger if self._judging else None
+        model, judge = self._ledger, self._judgments.ledger if self._judgments else None
         ledgers = [model, judge] if judge else [model]
         stored = {"model": model.spent()} | ({"judge": judge.spent()} if judge else {})
         cost, on_cost = spending.cost(execution, stored)

@@ -16,7 +16,7 @@ from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.stages.estimate import counting
 from evalrun.stages.estimate.counting import Needs
-from evalrun.stages.scoring.judgments import Judging
+from evalrun.stages.scoring.judgments import Judgments
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks.prompts import conversation
 from evalrun.tasks.verdicts import ATTEMPTS
@@ -58,9 +58,9 @@ class ForeseenLedger(Ledger):
 
 def judge_needs(execution: Execution, plan: Plan, ledger: ForeseenLedger) -> Needs:
     """The maxima hold even if no verdict can be read before the last try."""
-    judging = Judging(execution, plan, ledger)
-    requests = (request for _, request in judging.requests(judging.pending()))
-    once = counting.needs(judging.inquiry_count, requests, None)
+    judgments = Judgments(execution, plan, ledger)
+    requests = (request for _, request in judgments.requests(judgments.pending()))
+    once = counting.needs(judgments.inquiry_count, requests, None)
     prompt = output = None
     if ledger.foresees_all and once.max_prompt_tokens is not None and once.max_output_tokens is not None:
         reminders = _REMINDER_TOKENS * (ATTEMPTS - 1) * once.requests.missing

@@ -34,7 +34,7 @@ class _Attempts:
     is_conversation: bool
 
 
-class Judging:
+class Judgments:
     def __init__(self, execution: Execution, plan: Plan, model_ledger: Ledger) -> None:
         self._execution, self._plan, self._model_ledger = execution, plan, model_ledger
         self._wanted = list(map(self._attempts, self._inquiries()))
