@@ -1,7 +1,7 @@
 """Scoring model-written Python by running it."""
 
+from evalrun.code.devices import check_device, check_problem, deadline_seconds, run_tests
 from evalrun.code.problems import CodeProblem, CodeResult, read_problem
-from evalrun.code.running import check_device, check_problem, deadline_seconds, run_tests
 
 __all__ = [
     "CodeProblem",

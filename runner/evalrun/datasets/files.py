@@ -7,7 +7,7 @@ from typing import Any
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.warnings import warn
-from evalrun.datasets import formats, layout, unpacking
+from evalrun.datasets import archives, formats, layout
 from evalrun.datasets.source import DataFile, DatasetRecord
 from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.evaluator import Dataset
@@ -76,7 +76,7 @@ class _Folder:
 
     def _read(self, path: str, split: str | None) -> Iterator[DatasetRecord]:
         name = self._shown(path)
-        with self.storage.local_copy(self.files[path]) as copy, unpacking.decompressed(name, copy) as local:
+        with self.storage.local_copy(self.files[path]) as copy, archives.decompressed(name, copy) as local:
             if not formats.is_zip(path):
                 file_format = self.dataset.format or formats.format_of(path)
                 assert file_format
@@ -84,7 +84,7 @@ class _Folder:
             elif self.is_archive:
                 raise InvalidInput(f"{name} is an archive within an archive. Unpack the outer one.")
             else:
-                with unpacking.extracted(name, local) as folder:
+                with archives.extracted(name, local) as folder:
                     yield from self._archive(path, folder, split).records()
 
     def _archive(self, path: str, folder: Path, split: str | None) -> "_Folder":

@@ -15,7 +15,7 @@ from evalrun.integrations.training.standing import Standing
 from evalrun.integrations.training.submissions import Submissions
 from evalrun.integrations.training.trainer_log import TrainerLog
 from evalrun.launch.evaluate import in_memory
-from evalrun.launch.in_memory import running
+from evalrun.launch.in_memory import runner
 from evalrun.launch.in_memory.arguments import Evaluators, Output
 from evalrun.results import formatting
 from evalrun.results.notebook import ShownSummary
@@ -85,7 +85,7 @@ class EvalCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         """Mistakes show now, and not hours later."""
         self.results, self.failures, self.blocked_at, self._epochs = {}, {}, None, dict[int, float]()
-        self._ranks = _ProcessGroup() if distributed.is_initialized() else running.Ranks()
+        self._ranks = _ProcessGroup() if distributed.is_initialized() else runner.Ranks()
         self._log = TrainerLog(args, state)
         name, folder = self._name or args.run_name or args.output_dir, Path(args.output_dir)
         own = {"tokenizer": self._tokenizer} if self._submits else self._model(parts).settings
@@ -104,7 +104,7 @@ class EvalCallback(TrainerCallback):
             self._schedule.note_earlier(label, step)
         for step, standing in self._log.standings().items():
             self._schedule.note_standing(step, standing)
-        running.lead(self._ranks, lambda: self._check(args, parts))
+        runner.lead(self._ranks, lambda: self._check(args, parts))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if self._submits:
@@ -113,7 +113,7 @@ class EvalCallback(TrainerCallback):
                 self.blocked_at = self._ranks.exchange(self.blocked_at)[0]
         elif run := self._take_due(args, state, control, control.should_save or control.should_evaluate):
             try:
-                self._note(run, ShownSummary.of(running.run(run, self._model(parts), self._ranks)), control)
+                self._note(run, ShownSummary.of(runner.run(run, self._model(parts), self._ranks)), control)
             except EvalrunError as error:
                 self._note(run, error, control)
         control.should_training_stop |= self.blocked_at is not None
@@ -139,13 +139,13 @@ class EvalCallback(TrainerCallback):
             if pending := self._submissions.pending:
                 raise TimeoutError(f"After {timeout} s there are no scores from {', '.join(pending)}.")
 
-    def _model(self, parts: Mapping[str, Any]) -> running.CallersModel:
+    def _model(self, parts: Mapping[str, Any]) -> runner.CallersModel:
         tokenizer = parts.get("processing_class") if self._tokenizer is None else self._tokenizer
         return in_memory(parts["model"], tokenizer, self._settings)
 
     def _check(self, args: Any, parts: Mapping[str, Any]) -> None:
         if not self._submits:
-            return running.check(self._schedule.whole, self._model(parts))
+            return runner.check(self._schedule.whole, self._model(parts))
         if args.save_strategy == "no":
             raise InvalidInput("submit evaluates saved checkpoints, and the Trainer's save_strategy is no.")
         if any(gate.group for gate in self._schedule.gates_on_the_best):
@@ -192,7 +192,7 @@ class EvalCallback(TrainerCallback):
             log.warning("Step %d: %s", step, formatting.inert(remark))
 
 
-class _ProcessGroup(running.Ranks):
+class _ProcessGroup(runner.Ranks):
     def __init__(self) -> None:
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
 

@@ -8,10 +8,10 @@ from typing import Any
 from evalrun.core import extras
 from evalrun.core.errors import InvalidInput
 from evalrun.launch import local
-from evalrun.launch.in_memory import arguments, running
+from evalrun.launch.in_memory import arguments, runner
 from evalrun.launch.in_memory.arguments import Evaluators, Output
 from evalrun.launch.in_memory.function import FunctionModel
-from evalrun.launch.in_memory.running import CallersModel
+from evalrun.launch.in_memory.runner import CallersModel
 from evalrun.launch.manifest import DEFAULT_OUTPUT
 from evalrun.results.notebook import ShownSummary
 from evalrun.tasks import metric_functions
@@ -66,7 +66,7 @@ def evaluate(
     )
     with metric_functions.running(run.spec.evaluators):
         if own:
-            return ShownSummary.of(running.run(run, own, running.Ranks()))
+            return ShownSummary.of(runner.run(run, own, runner.Ranks()))
         return ShownSummary.of(local.run(run, lambda _stage: lambda _report: None))
 
 

@@ -65,7 +65,7 @@ def _converted(execution: Execution, role: Role, checkpoint: ModelFiles, base: M
 
 
 def _convert(storage: Storage, model: Model, checkpoint: ModelFiles, base: ModelFiles, output: Path) -> None:
-    from evalrun.models.raw import converting
+    from evalrun.models.raw import converter
 
     settings = sources.fetch(storage, base)
     with ExitStack() as copies:
@@ -74,7 +74,7 @@ def _convert(storage: Storage, model: Model, checkpoint: ModelFiles, base: Model
             for name in checkpoint.files:
                 copy = copies.enter_context(storage.local_copy(uris.join(checkpoint.uri, name)))
                 (folder / name).symlink_to(copy)
-            converting.convert(folder, settings, output, model.trust_remote_code)
+            converter.convert(folder, settings, output, model.trust_remote_code)
         except EvalrunError:
             raise
         except BaseException as error:  # torch's CheckpointException is no Exception

@@ -21,7 +21,7 @@ from evalrun.plan import images, spending
 from evalrun.plan.conversations import store
 from evalrun.plan.execution import Execution, Reporter, Role
 from evalrun.plan.format import Plan, cache_of
-from evalrun.stages import conversations, starting
+from evalrun.stages import conversations, engine_startup
 from evalrun.stages.engine_host import EngineHost
 from evalrun.stages.scoring import ledger
 from evalrun.stages.usage import Usage
@@ -147,12 +147,12 @@ class Computation:
         limit = math.inf if config.model.endpoint else _STEPS_TO_START * self._execution.spec.stall_seconds
         with watchdog.on(f"the {self._role} to load", limit):
             return self._host.engine(
-                config, lambda: starting.engine(self._execution, self._plan, self._role, config)
+                config, lambda: engine_startup.engine(self._execution, self._plan, self._role, config)
             )
 
     def _config(self) -> EngineConfig:
         execution, role = self._execution, self._role
-        config = starting.config(execution, self._plan, role, self._may_stream)
+        config = engine_startup.config(execution, self._plan, role, self._may_stream)
         if role == "judge":  # its prompts hold replies, which prepare did not have
             return replace(config, longest_scored=0)
         config = replace(

@@ -25,7 +25,7 @@ import lm_eval.api.task
 import lm_eval.utils
 import numpy as np
 
-from evalrun.code import running
+from evalrun.code import devices
 from evalrun.core.errors import InvalidInput
 from evalrun.core.warnings import warn
 from evalrun.evaluators.lm_eval.patches import Patches, TaskModules
@@ -57,7 +57,7 @@ class Programs:
         if not self.are_run:
             return False
         own = {"timeout_seconds": timeout} if self.settings.timeout_seconds == _DEFAULT_SECONDS else {}
-        status = running.run_program(program, self.settings.model_copy(update=own)).status
+        status = devices.run_program(program, self.settings.model_copy(update=own)).status
         self.timeouts += status == "timeout"
         return status == "passed"
 
