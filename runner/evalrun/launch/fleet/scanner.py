@@ -1,10 +1,10 @@
 """One scan for checkpoints that are new, due and completely uploaded."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from evalrun.launch.fleet import due, patterns, uploads
+from evalrun.launch.fleet import patterns, uploads
 from evalrun.launch.fleet.uploads import Upload
 from evalrun.models.sources import raw_checkpoint
 from evalrun.storage import Storage, uris
@@ -15,8 +15,9 @@ from evalrun_api.fleet.checkpoints import (
     Scanned,
     WaitingCheckpoint,
 )
+from evalrun_api.fleet.intervals import Counts, Pattern
 from evalrun_api.fleet.scan import ScanOrder
-from evalrun_api.fleet.spec import Checkpoints
+from evalrun_api.fleet.spec import Checkpoints, Interval
 
 _MOST_NAMED = 3
 
@@ -29,7 +30,7 @@ def scan(order: ScanOrder, sleep: Callable[[float], None] = time.sleep) -> Scann
     listed = uploads.listing(entries, watched)
     converts = bool(template.model and template.model.base_config)
     usable = [upload for upload in listed if converts or not upload.is_raw]
-    labels = due.evaluators(order, usable, datetime.now(UTC))
+    labels = _due(order, usable, datetime.now(UTC))
     has_tokenizer = bool(template.model and template.model.tokenizer)
     raw = [] if converts else [u for u in listed if u.is_raw and not order.record.has_taken(u.step)]
     whole, waiting = [], [_raw(watched.uri, upload) for upload in raw]
@@ -93,3 +94,40 @@ def _unmatched(watched: Checkpoints, paths: list[str]) -> list[WaitingCheckpoint
 def _raw(folder: str, upload: Upload) -> WaitingCheckpoint:
     error = raw_checkpoint(uris.join(folder, upload.path))
     return WaitingCheckpoint(step=upload.step, reason=error.reason, message=error.message)
+
+
+def _due(order: ScanOrder, listed: Sequence[Upload], now: datetime) -> dict[int, list[str]]:
+    """The evaluators due at each step. Unfinished uploads take part, so their speed changes nothing."""
+    watched = order.spec.checkpoints
+    assert watched
+    final = _final(order, watched, listed, now)
+    due: dict[int, list[str]] = {upload.step: [] for upload in listed}
+    for evaluator in order.spec.template.evaluators:
+        interval = watched.eval_interval if evaluator.eval_interval is None else evaluator.eval_interval
+        if interval is not None and not watched.time(interval).amount:
+            continue
+        fired = due.keys() if interval is None else _fired(order, watched, listed, interval)
+        for step in due.keys() & {*fired, final}:
+            due[step].append(evaluator.label)
+    return due
+
+
+def _fired(order: ScanOrder, watched: Checkpoints, listed: Sequence[Upload], interval: Interval) -> set[int]:
+    """Trainers delete old checkpoints, so the recorded ones take part too."""
+    time, step_unit = watched.time(interval), Pattern(watched.pattern).units[0]
+    known: dict[int, Counts] = {step: {step_unit: step} for step in order.record.taken}
+    known |= {each.step: each.counts for each in order.record.current}
+    known |= {each.step: each.counts for each in listed}
+    steps = sorted(step for step, counts in known.items() if time.unit in counts)
+    return {step for step, fires in zip(steps, time.fires([known[s] for s in steps]), strict=True) if fires}
+
+
+def _final(order: ScanOrder, watched: Checkpoints, listed: Sequence[Upload], now: datetime) -> int | None:
+    if not listed:
+        return None
+    newest = listed[-1]
+    length = None if watched.max_duration is None else watched.time(watched.max_duration)
+    is_at_end = length is not None and length.amount and newest.counts[length.unit] >= length.amount
+    return (
+        newest.step if is_at_end or order.newest_is_final or order.is_long_newest(newest.step, now) else None
+    )

@@ -1,7 +1,11 @@
 """From a trainer's checkpoint and its base config to safetensors, on the CPU."""
 
+import math
+import re
 import tempfile
-from collections.abc import Iterator, Set
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,12 +13,15 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+from torch.distributed.checkpoint.filesystem import FileSystemReader
+from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
+from torch.distributed.checkpoint.state_dict_loader import load
 
 from evalrun.engines.torch.loading import text_model_class
-from evalrun.models.raw import METADATA, names, pickles
-from evalrun.models.raw.shards import Shards
+from evalrun.models.raw import METADATA, pickles
 
 _SHARD_SIZE = "1GB"
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
 def convert(raw: Path, base: str, output: Path, trusted: bool) -> None:
@@ -47,13 +54,13 @@ def convert(raw: Path, base: str, output: Path, trusted: bool) -> None:
 
 def _read(raw: Path, expected: Set[str], scratch: Path) -> dict[str, Tensor]:
     if (raw / METADATA).exists():
-        shards = Shards(raw)
-        chosen = names.of_model(shards.tensors, expected)
+        shards = _Shards(raw)
+        chosen = _model_names(shards.tensors, expected)
         tensors = shards.read(chosen.values(), scratch)
     else:
         [file] = raw.iterdir()
         tensors = pickles.tensors_in(file)
-        chosen = names.of_model(tensors, expected)
+        chosen = _model_names(tensors, expected)
     return {name: tensors[stored] for name, stored in chosen.items()}
 
 
@@ -86,3 +93,57 @@ def _quiet() -> Iterator[None]:
         logging.set_verbosity(level)
         if has_bars:
             logging.enable_progress_bar()
+
+
+def _model_names(stored: Collection[str], expected: Set[str]) -> dict[str, str]:
+    """The model's name for each of its tensors, to the stored one.
+
+    Trainers nest the model under keys of their own, so it is taken to lie where most of its names are found.
+    """
+    plain = {_WRAPPERS.sub("", name): name for name in stored}
+    starts = ((name, at) for name in plain for at in (0, *(dot.end() for dot in re.finditer(r"\.", name))))
+    counts = Counter(name[:at] for name, at in starts if name[at:] in expected)
+    if not counts:
+        found = f"such as {min(plain)}" if plain else "of which there are none"
+        raise ValueError(
+            f"no tensor of baseConfig's model, such as {max(expected)}, is among its own, {found}"
+        )
+    most = max(counts.values())
+    prefix, *others = sorted(each for each, count in counts.items() if count == most)
+    if others:
+        raise ValueError(f"it holds two models, under {prefix!r} and {others[0]!r}. Save one alone")
+    parts = {name.partition(".")[0] for name in expected}
+    below = {name.removeprefix(prefix): own for name, own in plain.items() if name.startswith(prefix)}
+    return {name: own for name, own in below.items() if name.partition(".")[0] in parts}
+
+
+class _Shards(FileSystemReader):
+    """A torch.distributed.checkpoint folder. torch reads each tensor with weights_only, and nothing else."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        with (folder / METADATA).open("rb") as file:
+            self._metadata: Metadata = pickles.MetadataUnpickler(file).load()
+        entries = self._metadata.state_dict_metadata.items()
+        self.tensors = {name: each for name, each in entries if isinstance(each, TensorStorageMetadata)}
+        named = {each.relative_path for each in self._metadata.storage_data.values()}
+        if absent := sorted(named - {file.name for file in folder.iterdir()}):
+            raise ValueError(f"it lacks {absent[0]}, so its upload may not be complete")
+
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        return self._metadata
+
+    def read(self, names: Iterable[str], scratch: Path) -> dict[str, Tensor]:
+        """The tensors lie in files in `scratch`, so that a model need not fit in memory."""
+        state = {name: self._empty(name, scratch / str(number)) for number, name in enumerate(names)}
+        with warnings.catch_warnings(action="ignore"):  # that there is no process group
+            load(state, storage_reader=self, no_dist=True)
+        return state
+
+    def _empty(self, name: str, file: Path) -> Tensor:
+        stored = self.tensors[name]
+        count = math.prod(stored.size)
+        # torch would leave the rest as zeros.
+        if sum(math.prod(chunk.sizes) for chunk in stored.chunks) < count:
+            raise ValueError(f"its shards hold only a part of {name}")
+        return torch.from_file(str(file), True, count, dtype=stored.properties.dtype).view(stored.size)
