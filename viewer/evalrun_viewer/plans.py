@@ -9,11 +9,11 @@ from typing import Any
 
 from evalrun.core import images
 from evalrun.core.errors import InvalidInput
+from evalrun.core.spool import Spool
 from evalrun.plan import format as plans
 from evalrun.storage import NotFound, Storage, uris
 from evalrun.tasks.rows.row import Row
 from evalrun_viewer.executions import StoredResult
-from evalrun_viewer.spool import Spool
 
 _CHOICE_TYPES = ("key3_q_choices_a", "key3_q_choices_as")
 _LONGEST_SIDE = 1024
@@ -84,8 +84,8 @@ class StoredPlan:
         return has_choices or self._stored.provenance.evaluators[self._label].first_prompt is not None
 
     @cached_property
-    def _index(self) -> tuple[Spool, Spool, dict[str, int]] | None:
-        rows, prompts, wanted, numbers = Spool(), Spool(), set[str](), {}
+    def _index(self) -> tuple[Spool[Any], Spool[Any], dict[str, int]] | None:
+        rows, prompts, wanted, numbers = Spool[Any](), Spool[Any](), set[str](), {}
         try:
             for row in self.rows():
                 # A row's requests of one kind differ only in the choice or the seed.

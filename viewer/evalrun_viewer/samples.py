@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from evalrun.core.spool import Spool
 from evalrun.results.report import cards
 from evalrun.statistics import aggregates, intervals
 from evalrun_api.provenance import EvaluatorProvenance
-from evalrun_viewer.spool import Spool
 
 FILTERS = ("wrong", "right", "truncated", "filtered", "unparsed", "invalid")
 _NOT_SEARCHED = ("id", "metrics", "valid", "score")
@@ -27,7 +27,7 @@ class IndexedRow:
 class SampleIndex:
     def __init__(self, samples: Iterable[dict[str, Any]], described: EvaluatorProvenance) -> None:
         self._described, names = described, described.columns
-        self._samples, self._texts = Spool(), Spool()
+        self._samples, self._texts = Spool[dict[str, Any]](), Spool[str]()
         self.rows: list[IndexedRow] = []
         skipped, fields = {names[part] for part in _NOT_SEARCHED}, dict[str, Any]()
         for line, sample in enumerate(samples, 1):

@@ -1,26 +1,21 @@
 """One model's responses under output.uri."""
 
 import json
-import os
-import tempfile
 import time
-import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from evalrun.cache import chunks, encoding, first_release, index
 from evalrun.core.requests import Episode, Generated, Held, Response, UsedTurn
+from evalrun.core.spool import Spool
 from evalrun.core.warnings import warn
 from evalrun.storage import NotFound, Storage, uris
 
 _WORTH_INDEXING = 64
 _READS_AT_ONCE = 16
-
-
 _MOST_HELD_BYTES = 2**24
 # Decoding a longer one again costs little beside scoring it.
 _LONGEST_HELD_BYTES = 2**13
@@ -30,7 +25,8 @@ class ResponseSpool:
     def __init__(self) -> None:
         self._held: dict[str, Response] = {}
         self._held_bytes = 0
-        self._spans: dict[str, tuple[int, int]] = {}
+        self._lines = Spool[bytes]()
+        self._numbers: dict[str, int] = {}
 
     def add(self, key: str, response: Response, line: bytes) -> None:
         """`line` is the response as a chunk holds it."""
@@ -38,20 +34,12 @@ class ResponseSpool:
             self._held[key] = response
             self._held_bytes += len(line)
         else:
-            start = self._file.tell()
-            self._spans[key] = self._file.write(line), start
+            self._numbers[key] = self._lines.add(line)
 
     def __getitem__(self, key: str) -> Response:
         if key in self._held:
             return self._held[key]
-        self._file.flush()
-        return cast(Response, encoding.decode(json.loads(os.pread(self._file.fileno(), *self._spans[key]))))
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
+        return cast(Response, encoding.decode(json.loads(self._lines[self._numbers[key]])))
 
 
 class Stored(NamedTuple):

@@ -17,6 +17,9 @@ class DatasetRecord:
     place: str
     columns: dict[str, Any]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DatasetRecord, (self.place, self.columns)  # faster than a dataclass's own way
+
 
 @dataclass(frozen=True)
 class DataFile:

@@ -1,15 +1,10 @@
 """A run's requests in the order of the plan, however many: sorted stretches go to disk and are merged."""
 
 import heapq
-import os
-import pickle
-import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import IO
 
 from evalrun.core.requests import ConversationRequest, Request
+from evalrun.core.spool import Spool
 from evalrun.plan import sharding
 
 _MOST_HELD_CHARACTERS = 2**23
@@ -28,7 +23,8 @@ class RequestSpool:
         self.has_turns = False
         self._most_held, self._held_characters = most_held, 0
         self._held: list[_Entry] = []
-        self._stretches: list[tuple[int, int]] = []
+        self._spool = Spool[tuple[str, Request]]()
+        self._stretches: list[range] = []
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -48,29 +44,20 @@ class RequestSpool:
     def __iter__(self) -> Iterator[tuple[sharding.Order, str, Request]]:
         while len(self._stretches) > _MOST_MERGED:
             merged, self._stretches = self._stretches[:_MOST_MERGED], self._stretches[_MOST_MERGED:]
-            self._write(heapq.merge(*(self._read(*stretch) for stretch in merged)))
+            self._write(heapq.merge(*map(self._read, merged)))
         self._held.sort()
-        return heapq.merge(self._held, *(self._read(*stretch) for stretch in self._stretches))
+        return heapq.merge(self._held, *map(self._read, self._stretches))
 
     def values(self) -> Iterator[Request]:
         return (request for _, _, request in self)
 
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
-
     def _write(self, entries: Iterable[_Entry]) -> None:
-        start = end = self._file.seek(0, os.SEEK_END)
+        start = len(self._spool)
         for _, key, request in entries:
-            self._file.seek(end)
-            end += self._file.write(pickle.dumps((key, request)))
-        self._stretches.append((start, end))
+            self._spool.add((key, request))
+        self._stretches.append(range(start, len(self._spool)))
 
-    def _read(self, position: int, end: int) -> Iterator[_Entry]:
-        while position < end:
-            self._file.seek(position)
-            key, request = pickle.load(self._file)
-            position = self._file.tell()
+    def _read(self, stretch: range) -> Iterator[_Entry]:
+        for number in stretch:
+            key, request = self._spool[number]
             yield sharding.order(request), key, request

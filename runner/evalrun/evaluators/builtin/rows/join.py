@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalrun.core.errors import InvalidInput, InvalidRow
+from evalrun.core.spool import Spool
 from evalrun.core.values import as_structure
 from evalrun.core.warnings import warn
 from evalrun.datasets import DatasetRecord, MissingColumn, as_text, lookup, plain_number, read_records
 from evalrun.storage import Storage, uris
-from evalrun.tasks.rows.spool import Spool
 from evalrun_api.evaluator import Dataset
 
 
@@ -44,7 +44,7 @@ def _joined(
         warn(f"{len(unused)} ids in {uris.shown(uri)} belong to no row, and are not scored.")
 
 
-def _index(records: Spool) -> tuple[dict[str, int], dict[str, Any]]:
+def _index(records: Spool[DatasetRecord]) -> tuple[dict[str, int], dict[str, Any]]:
     """Each id's position, and a row of nulls."""
     positions: dict[str, int] = {}
     blank: dict[str, Any] = {}

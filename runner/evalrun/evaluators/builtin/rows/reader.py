@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
+from evalrun.core.spool import Spool
 from evalrun.datasets import DatasetRecord, LabelReader, MissingColumn, as_text, lookup, read_records
 from evalrun.evaluators.builtin.rows import common_keys
 from evalrun.evaluators.builtin.rows.images import Images
@@ -16,7 +17,6 @@ from evalrun.evaluators.builtin.types.base import Cells
 from evalrun.storage import Storage, uris
 from evalrun.tasks.rows import selection
 from evalrun.tasks.rows.row import Row
-from evalrun.tasks.rows.spool import Spool
 from evalrun.tasks.templates import variables_in
 from evalrun_api.evaluator import Evaluator
 
