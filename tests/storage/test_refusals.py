@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import repeat
@@ -12,13 +11,14 @@ import boto3
 import pytest
 from huggingface_hub import constants
 
+from evalrun.core import retries
 from evalrun.core.errors import InvalidInput, Unavailable
 from evalrun.core.requests import Likelihood
 from evalrun.launch import manifest
 from evalrun.plan import format as plans
 from evalrun.plan.execution import Execution
 from evalrun.stages import prepare
-from evalrun.storage import Storage, hub, web
+from evalrun.storage import Storage, web
 from evalrun_api import spec
 from tests.support import s3
 from tests.support.runs import command
@@ -71,7 +71,7 @@ def from_hub(monkeypatch, tmp_path):
 
 def test_the_hubs_rate_limit_is_waited_out_as_it_asks(from_hub, monkeypatch):
     waits = []
-    monkeypatch.setattr(hub, "time", SimpleNamespace(sleep=waits.append, monotonic=time.monotonic))
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=waits.append))
     empty = json.dumps({"id": "a/b", "sha": "0" * 40}).encode()
     answers = iter(
         [(429, {"RateLimit": '"api";r=0;t=55'}, []), (429, {"Retry-After": "7"}, []), (200, {}, [empty])]

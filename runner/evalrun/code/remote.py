@@ -4,12 +4,12 @@ import ast
 import http.client
 import json
 import os
-import time
 import urllib.request
 from typing import Any
 
 from evalrun.code import checks
 from evalrun.code.problems import CodeProblem, CodeResult
+from evalrun.core import retries
 from evalrun.core.errors import InvalidInput, InvalidRow
 
 RETRY_DELAYS_SECONDS = (0.5, 2.0, 8.0)
@@ -68,15 +68,12 @@ def _payload(code: str, entry_point: str, arguments: str, expected: str) -> dict
 
 
 def _verdict(payload: dict[str, str], seconds: float) -> dict[str, Any]:
-    delays = iter(RETRY_DELAYS_SECONDS)
-    while True:
-        try:
-            return _post(payload, seconds)
-        except (_NoVerdict, OSError, http.client.HTTPException, ValueError) as error:
-            if (delay := next(delays, None)) is None:
-                why = _redacted(str(error))[:300]
-                raise InvalidRow("remote_code_failed", f"CODE_EVAL_URL gave no verdict: {why}") from None
-            time.sleep(delay)
+    errors = _NoVerdict, OSError, http.client.HTTPException, ValueError
+    try:
+        return retries.call(lambda: _post(payload, seconds), errors, retries.after(RETRY_DELAYS_SECONDS))
+    except errors as error:
+        why = _redacted(str(error))[:300]
+        raise InvalidRow("remote_code_failed", f"CODE_EVAL_URL gave no verdict: {why}") from None
 
 
 def _post(payload: dict[str, str], seconds: float) -> dict[str, Any]:

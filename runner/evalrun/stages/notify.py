@@ -2,12 +2,12 @@
 
 import http.client
 import json
-import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
 from typing import Any
 
+from evalrun.core import retries
 from evalrun.core.errors import EvalrunError
 from evalrun.plan.api_keys import secret
 from evalrun.plan.execution import Execution
@@ -119,20 +119,25 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 def _post(url: str, body: dict[str, Any], key: str) -> str:
     """What went wrong, without the URL, which may be a secret."""
     headers = {"Content-Type": "application/json", "Idempotency-Key": key}
-    for pause in (*PAUSES_SECONDS, None):
-        try:
-            request = urllib.request.Request(url, json.dumps(body).encode(), headers)
-            with urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS):
-                return ""
-        except urllib.error.HTTPError as error:
-            problem, may_pass = f"It answered HTTP {error.code}.", error.code == 429 or error.code >= 500
-        except urllib.error.URLError as error:  # nothing was sent
-            problem, may_pass = f"It cannot be reached: {error.reason}.", True
-        except (ValueError, http.client.InvalidURL):
-            return "The URL is not valid."
-        except (OSError, http.client.HTTPException):
-            return "It was called but did not answer, and was not called again."
-        if not may_pass or pause is None:
-            break
-        time.sleep(pause)
-    return problem
+
+    def send() -> Any:
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+        return urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS)
+
+    try:
+        with retries.call(send, urllib.error.URLError, _pause):
+            return ""
+    except urllib.error.HTTPError as error:
+        return f"It answered HTTP {error.code}."
+    except urllib.error.URLError as error:
+        return f"It cannot be reached: {error.reason}."
+    except (ValueError, http.client.InvalidURL):
+        return "The URL is not valid."
+    except (OSError, http.client.HTTPException):
+        return "It was called but did not answer, and was not called again."
+
+
+def _pause(error: urllib.error.URLError, earlier: int) -> float | None:
+    """Without a status, nothing was sent."""
+    is_refused = isinstance(error, urllib.error.HTTPError) and error.code != 429 and error.code < 500
+    return None if is_refused else retries.after(PAUSES_SECONDS)(error, earlier)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from evalrun.core import watchdog
+from evalrun.core import retries, watchdog
 from evalrun.core.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.storage.backend import Backend, NotFound
 
@@ -43,22 +43,23 @@ class Blobs(Backend):
 
     def _call(self, uri: str, request: Callable[[], Answer]) -> Answer:
         """Sits out an outage. Only a person at a terminal is told at once of a server that never answered."""
-        deadline, is_told = time.monotonic() + _PATIENCE_SECONDS, watchdog.is_watched()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+
+        def attempt() -> Answer:
+            with self._explained(uri):
+                return request()
+
+        def pause(error: Unavailable, earlier: int) -> float | None:
+            if time.monotonic() > deadline or not (self._has_answered or watchdog.is_watched()):
+                return None
+            if not earlier and not watchdog.is_watched():
+                log.info("Waiting up to %d s for %s. %s", _PATIENCE_SECONDS, self._server, error)
+            return _PAUSE_SECONDS
+
         with watchdog.on(self._server):
-            while True:
-                try:
-                    with self._explained(uri):
-                        answer = request()
-                except Unavailable as error:
-                    if time.monotonic() > deadline or not (self._has_answered or watchdog.is_watched()):
-                        raise
-                    if not is_told:
-                        log.info("Waiting up to %d s for %s. %s", _PATIENCE_SECONDS, self._server, error)
-                    is_told = True
-                    time.sleep(_PAUSE_SECONDS)
-                else:
-                    self._has_answered = True
-                    return answer
+            answer = retries.call(attempt, Unavailable, pause)
+        self._has_answered = True
+        return answer
 
 
 def split(uri: str) -> tuple[str, str]:

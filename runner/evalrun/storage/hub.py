@@ -16,7 +16,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
 
-from evalrun.core import watchdog
+from evalrun.core import retries, watchdog
 from evalrun.core.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.storage import uris
 from evalrun.storage.backend import Backend, FileInfo, NotFound
@@ -109,21 +109,18 @@ class Hub(Backend):
     def _call(self, repository: _Repository, request: Callable[[], Answer]) -> Answer:
         """Sits out a rate limit for as long as the hub asks."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
+
+        def pause(raised: Exception, _: int) -> float:
+            error = (isinstance(raised, errors.LocalEntryNotFoundError) and raised.__cause__) or raised
+            if time.monotonic() + (seconds := _asked_wait(error)) > deadline:
+                has_token = bool(self._token or huggingface_hub.get_token())
+                raise _explained(error, repository, has_token) from raised
+            log.info("The hub limits the rate of requests; waiting %d s.", seconds)
+            return seconds
+
         with watchdog.on(f"the hub to serve {repository.name}"):
-            while True:
-                try:
-                    return request()
-                except (
-                    Exception
-                ) as raised:  # the hub client's HTTP library, and so its errors, differ by version
-                    error = raised.__cause__ if isinstance(raised, errors.LocalEntryNotFoundError) else None
-                    error = error or raised
-                    seconds = _asked_wait(error)
-                    if time.monotonic() + seconds > deadline:
-                        has_token = bool(self._token or huggingface_hub.get_token())
-                        raise _explained(error, repository, has_token) from raised
-                log.info("The hub limits the rate of requests; waiting %d s.", seconds)
-                time.sleep(seconds)
+            # The hub client's HTTP library, and so its errors, differ by version.
+            return retries.call(request, Exception, pause)
 
     def _asked(self, repository: _Repository) -> tuple[str, list[str]]:
         found = huggingface_hub.HfApi(token=self._token).repo_info(
