@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import assert_never
 
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import Failure, GenerationRequest, LikelihoodRequest, Request, RollingRequest
@@ -53,6 +54,8 @@ class Encoder:
                 jobs.spans.extend(self._rolling(key, request, *encoded))
             case GenerationRequest():
                 jobs.replies.append(self._reply(key, request, *encoded))
+            case _:
+                assert_never(request)
 
     def _continuation(self, key: str, request: LikelihoodRequest, context: Tokens, whole: Tokens) -> Span:
         if request.as_lm_eval:
@@ -130,6 +133,8 @@ def texts_of(request: Request) -> list[str]:
             return [request.text]
         case GenerationRequest():
             return [request.prompt] if isinstance(request.prompt, str) else []
+        case _:
+            assert_never(request)
 
 
 def _is_unicode(text: str) -> bool:
