@@ -82,8 +82,13 @@ def validated(origin: str, fields: dict[str, Any]) -> EvalRun | EvalFleet:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        problems = "".join(f"\n  {_field_problem(kind, details)}" for details in error.errors())
-        raise InvalidInput(f"{origin} is not a valid {kind.__name__}:{problems}", "InvalidSpec") from error
+        listed = "".join(f"\n  {each}" for each in problems(kind, error))
+        raise InvalidInput(f"{origin} is not a valid {kind.__name__}:{listed}", "InvalidSpec") from error
+
+
+def problems(kind: type[BaseModel], error: ValidationError) -> list[str]:
+    """Each starts with its field's path."""
+    return [_field_problem(kind, details) for details in error.errors()]
 
 
 def _field_problem(kind: type[BaseModel], details: ErrorDetails) -> str:

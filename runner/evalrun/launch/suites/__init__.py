@@ -7,6 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+from pydantic import ValidationError
+
 from evalrun.core import yaml_files
 from evalrun.core.errors import InvalidInput
 from evalrun.launch import manifest
@@ -98,11 +101,13 @@ def _anchored(name: str, evaluators: list[Fields]) -> list[Evaluator]:
     scheme = uris.scheme(name)
     # Anchoring knows only paths, so s3://bucket/folder takes part as /s3:/bucket/folder.
     base = Path(f"/{uris.parent(uris.shown(name))}")
+    fields, subject = head | {"spec": spec}, f"The suite {uris.shown(name)}"
     try:
-        run = manifest.anchored("", head | {"spec": spec}, base if scheme else Path(name).parent)
-    except InvalidInput as error:
-        problems = error.message.partition(":")[2].replace("\n  spec.", "\n  ")
-        raise InvalidInput(f"The suite {uris.shown(name)} is not valid:{problems}", "InvalidSpec") from error
+        EvalRun.model_validate(fields)
+    except ValidationError as error:
+        listed = "".join(f"\n  {each.removeprefix('spec.')}" for each in manifest.problems(EvalRun, error))
+        raise InvalidInput(f"{subject} is not valid:{listed}", "InvalidSpec") from error
+    run = manifest.anchored(subject, fields, base if scheme else Path(name).parent)
     assert isinstance(run, EvalRun)
     texts = (each.model_dump_json(exclude_unset=True) for each in run.spec.evaluators)
     return [Evaluator.model_validate_json(text.replace(f'"/{scheme}:/', f'"{scheme}://')) for text in texts]
@@ -118,10 +123,9 @@ def _text(storage: Storage, name: str) -> str:
         raise InvalidInput(f"There is no suite {name}.{guess} {advice}", "InvalidSpec")
     if len(content := storage.read(name, MOST_BYTES + 1)) > MOST_BYTES:
         raise InvalidInput(f"The suite {uris.shown(name)} is larger than 1 MiB.", "InvalidSpec")
-    try:
-        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"Save the suite {uris.shown(name)} as UTF-8.", "InvalidSpec") from error
+    if (text := charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16"]).best()) is None:
+        raise InvalidInput(f"Save the suite {uris.shown(name)} as UTF-8.", "InvalidSpec")
+    return str(text)
 
 
 def _parsed(name: str, text: str) -> Fields:
