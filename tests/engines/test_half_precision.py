@@ -1,6 +1,7 @@
 """In 16 bits, on weights with outliers, the torch engine is as near to float32 as stock transformers is."""
 
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,13 +11,17 @@ from transformers import AutoModelForCausalLM
 from benchmarks.gpu import models as shapes
 from benchmarks.gpu import precision
 from benchmarks.gpu.tools import Evalrun
+from evalrun import engines
 from evalrun.core.requests import GenerationRequest
 from evalrun.engines.jobs import GenerationJob
-from evalrun.engines.torch import limits
+from evalrun.engines.torch import DESCRIPTION, limits
 from evalrun.engines.torch.attention import Branch, visibility
 from evalrun.engines.torch.decode_batch import DecodeBatch
 from evalrun.engines.torch.engine import TorchEngine
 from evalrun.engines.torch.packed import Chunk
+from evalrun.models import pinning
+from evalrun.storage import Storage
+from evalrun_api.model import Model
 from tests.support import models
 
 pytestmark = pytest.mark.model
@@ -71,3 +76,13 @@ def test_a_qwen_with_outliers_in_prefill_and_decoding(tmp_path, monkeypatch):
 
 def test_a_released_model_in_prefill_and_decoding(monkeypatch):
     check(models.download("HuggingFaceTB/SmolLM2-360M-Instruct"), monkeypatch)
+
+
+@pytest.mark.parametrize(("dtype", "is_kept"), [("float32", True), ("bfloat16", False), ("float16", False)])
+def test_what_was_stored_while_logits_had_16_bits_is_not_reused(tmp_path, monkeypatch, dtype, is_kept):
+    (tmp_path / "config.json").write_text('{"max_position_embeddings": 99}')
+    (tmp_path / "model.safetensors").touch()
+    model = Model.model_validate({"name": str(tmp_path), "engine": "torch", "dtype": dtype})
+    now = pinning.pin(Storage(), model, "", gpus=0).key
+    monkeypatch.setattr(engines, "describe", lambda _: replace(DESCRIPTION, corrected_dtypes=()))
+    assert (pinning.pin(Storage(), model, "", gpus=0).key == now) == is_kept
