@@ -6,7 +6,7 @@ import pytest
 
 from evalrun.core.errors import InvalidInput
 from evalrun.engines import weight_files
-from evalrun.models import pinning
+from evalrun.models import pinning, sources
 from evalrun.storage import Storage
 from evalrun_api.model import Model
 
@@ -53,6 +53,15 @@ def test_the_index_decides_which_weights_are_pinned_and_swapped(tmp_path, files,
 def test_prepare_refuses_files_that_do_not_match_their_index(tmp_path, files, listed, words):
     with pytest.raises(InvalidInput, match=words):
         pinned(tmp_path, files, listed)
+
+
+@pytest.mark.parametrize(("listed", "kept"), [(SHARDS, []), ([WHOLE], [f"{WHOLE}.index.json"])])
+def test_an_index_that_outlived_its_shards_is_not_downloaded(bucket, listed, kept):
+    index = json.dumps({"weight_map": dict(enumerate(listed))})
+    for name, text in {"config.json": "{}", WHOLE: "", f"{WHOLE}.index.json": index}.items():
+        Storage().write(f"{bucket}/model/{name}", text.encode())
+    found = sources.pin(Storage(), f"{bucket}/model", None, trusted=False, weights=True)
+    assert list(found.files) == ["config.json", WHOLE, *kept]
 
 
 def test_pickled_weights_have_an_index_too(tmp_path):

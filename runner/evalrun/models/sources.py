@@ -46,6 +46,8 @@ def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, wei
     if weights:
         present = ModelFiles(uri=uri, files={name: found[name] for name in names})
         chosen += _weight_files(storage, name, present, trusted)
+        if uris.scheme(uri) and _has_outlived_its_shards(storage, present):  # vLLM would look for them
+            chosen.remove(weight_files.index_of(weight_files.SAFE))
     if not uris.scheme(uri):
         found = local_versions.of(uri, {name: found[name] for name in chosen})
     return ModelFiles(uri=uri, files={name: found[name] for name in sorted(chosen)})
@@ -138,6 +140,13 @@ def _indexed(storage: Storage, model: str, present: ModelFiles, whole: str) -> l
             "BadModel",
         )
     return files
+
+
+def _has_outlived_its_shards(storage: Storage, present: ModelFiles) -> bool:
+    if weight_files.SAFE not in present.files:
+        return False
+    listed = weight_files.listed(read_settings(storage, present, weight_files.index_of(weight_files.SAFE)))
+    return bool(listed) and present.files.keys().isdisjoint(listed)
 
 
 def raw_checkpoint(model: str) -> InvalidInput:
