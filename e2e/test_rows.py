@@ -35,4 +35,6 @@ def test_each_kind_of_row_runs_with_its_files_on_s3(space, tmp_path):
     summary = space.run(model={"name": space.put_folder("model", tmp_path)}, evaluators=evaluators).summary()
     seen, *others = (space.samples(summary, kind) for kind in rows)
     assert [sample["generated_ans"] for sample in seen] == [reply for reply, _ in images.stock(folder)]
-    assert [sample["eval_score"] for [sample] in others] == [1, 1, 1]
+    # The random model never ends its turn, and a reply that is cut off earns nothing for calling no tool.
+    assert [sample["eval_score"] for [sample] in others] == [0, 1, 1]
+    assert [summary["evaluators"]["tool_call"][count] for count in ("valid", "truncated")] == [1, 1]
