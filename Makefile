@@ -86,7 +86,7 @@ chaos: setup tools
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)
 
-# It installs nothing, so that it also runs on a machine with no network. See docs/gpu-check.md.
+# It installs nothing, so that it also runs on a machine with no network. See docs/evidence/gpu-check.md.
 gpu-check: PYTHON := $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu $(CHECK)
@@ -99,7 +99,7 @@ gpu-wheels:
 	$(PYTHON) -m pip download --quiet --dest .wheels --only-binary :all: \
 		--python-version $(WHEELS_PYTHON) --platform $(WHEELS_PLATFORM) $$(grep '^pydantic==' locks/slim.txt)
 
-# Reads the source of each vLLM release that pyproject.toml allows. See docs/vllm-versions.md.
+# Reads the source of each vLLM release that pyproject.toml allows. See docs/reference/engines.md.
 vllm-check: setup
 	$(BIN)/python -m scripts.vllm_source $(VERSIONS)
 

@@ -1,1 +1,1 @@
-"""Speed, memory and agreement, measured outside the tests. docs/performance.md has the figures."""
+"""Speed, memory and agreement, measured outside the tests. docs/evidence/performance.md has the figures."""

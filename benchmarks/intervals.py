@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, and how often gates decide wrongly, in seeded simulations.
 
-It prints the tables of docs/results.md and docs/gates.md.
+It prints the tables of docs/evidence/statistics.md.
 """
 
 import sys

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-PAGE = Path(__file__).parents[1] / "docs/lm-eval-tasks.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/lm-eval-tasks.md"
 _MOST_NAMED = 4
 # As reported in https://github.com/EleutherAI/lm-evaluation-harness/issues/3171. Only the hub can tell.
 _SCRIPTED = {
@@ -173,15 +173,16 @@ def page(listed: list[Any]) -> str:
 
 Of the {len(tasks):,} tasks of lm-eval {index.VERSION}, **{loading:,} ({loading / len(tasks):.1%}) load**
 on the slim image.
-[built_in.tsv](../runner/evalrun/evaluators/lm_eval/built_in.tsv) has a line for each task, group and tag, and
-`evalrun benchmarks WORD` searches it.
+[built_in.tsv](../../runner/evalrun/evaluators/lm_eval/built_in.tsv) has a line for each task, group and
+tag, and `evalrun benchmarks WORD` searches it.
 
 A task loads if its YAML is read, its Python is imported, its filters are built, and our engines have its
 generation settings. Its data, and any metric from the hub, were not fetched. A package that it imports
 only to score is not seen here; prepare tries one row, and names such a package before the model runs.
 
 These do not load. Installing a package may show that a task needs another. A task whose dataset is a script
-fails in lm-eval too, and [a copy of the data mends it](lm-eval.md#your-own-tasks). The table has only some of
+fails in lm-eval too, and [a copy of the data mends it](../guide/lm-eval.md#your-own-tasks). The table
+has only some of
 [those reported](https://github.com/EleutherAI/lm-evaluation-harness/issues/3171); prepare names any other.
 
 | Folder | Tasks | Why |

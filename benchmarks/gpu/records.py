@@ -50,7 +50,7 @@ def failures(records: Sequence[Record]) -> list[Check]:
 
 
 def report(records: Sequence[Record]) -> str:
-    """Markdown, to be pasted into docs/performance.md."""
+    """Markdown, to be pasted into docs/evidence/performance.md."""
     blocks = [each.description for each in records if isinstance(each, Machine)]
     checks = [(each.name, each.result, each.finding) for each in records if isinstance(each, Check)]
     blocks.append(_table(("Check", "Result", "Finding"), checks))

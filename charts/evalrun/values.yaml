@@ -9,7 +9,7 @@ image:
 namespaced: false
 
 # What a manifest need not state: output, storage, pod, gpu, queue, weightCache, hubMirror, proxy and caBundle.
-# See docs/defaults.md.
+# See docs/cluster/setup.md.
 defaults: {}
 # The same by namespace. A setting here replaces the one above, and null removes it.
 namespaceDefaults: {}

@@ -44,5 +44,5 @@ def test_the_manual_lists_every_series_and_no_other():
     def family(name):
         return re.sub("_(bucket|count|sum|created|total)$", "", name)
 
-    listed = names_in((ROOT / "docs/monitoring.md").read_text("utf-8"))
+    listed = names_in((ROOT / "docs/cluster/monitoring.md").read_text("utf-8"))
     assert set(map(family, listed)) == set(map(family, exported()))

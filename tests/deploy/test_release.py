@@ -19,7 +19,7 @@ from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.needs import ROOT
 from tests.support.runs import served
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "e2e/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), ROOT / "e2e/README.md"]
 
 
 def call(*command, **options):

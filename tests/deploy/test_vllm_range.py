@@ -24,7 +24,7 @@ def test_the_image_and_the_tests_have_the_oldest_release_in_the_range():
 
 
 def test_the_manual_says_how_each_release_in_the_range_was_checked():
-    page = (ROOT / "docs/vllm-versions.md").read_text()
+    page = (ROOT / "docs/reference/engines.md").read_text()
     oldest, beyond = (int(BOUNDS[sign].removeprefix("0.")) for sign in (">=", "<"))
     assert f"`vllm>={BOUNDS['>=']},<{BOUNDS['<']}`" in page
     assert {int(minor) for minor in re.findall(r"^\| 0\.(\d+)", page, re.MULTILINE)} == {

@@ -17,7 +17,9 @@ from tests.support.needs import ROOT
 from tests.support.runs import COMMAND
 
 PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```console" in page.read_text()
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    if "```console" in page.read_text()
 ]
 TUTORIAL_FOLDER, CHECKOUT = "/tmp/quiz", "/path/to/evalrun"
 
@@ -79,6 +81,6 @@ def test_commands_print_what_the_page_shows(page, tmp_path):
 
 
 def test_the_tutorial_ends_at_a_gate_that_blocks():
-    tutorial = ROOT / "docs/tutorial.md"
+    tutorial = ROOT / "docs/guide/tutorial.md"
     assert tutorial in PAGES
     assert Step("echo $?", "3\n") in steps_of(tutorial.read_text())

@@ -51,7 +51,7 @@ def test_docs_and_examples_name_no_model_that_openai_has_deprecated():
     current, _, notes = (
         Path(openai.types.shared.chat_model.__file__).read_text().partition("Deprecated values")
     )
-    files = [*needs.ROOT.glob("docs/*.md"), *needs.ROOT.glob("examples/*.yaml"), needs.ROOT / "README.md"]
+    files = [*needs.ROOT.glob("docs/**/*.md"), *needs.ROOT.glob("examples/*.yaml"), needs.ROOT / "README.md"]
     names = {name for file in files for name in re.findall(r"name: (gpt-[0-9][\w.-]*)", file.read_text())}
     assert names
     assert [name for name in names if f'"{name}"' in notes or f'"{name}"' not in current] == []

@@ -1,6 +1,6 @@
 """Prometheus metrics. A resource's series are made from its status alone, and end with it.
 
-docs/monitoring.md lists them, with how many there can be.
+docs/cluster/monitoring.md lists them, with how many there can be.
 """
 
 import io

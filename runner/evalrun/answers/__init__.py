@@ -1,1 +1,1 @@
-"""Reading answers out of replies and comparing them. Pure functions; docs/answers.md gives the rules."""
+"""Reading answers out of replies and comparing them. Pure functions; see docs/reference/answers.md."""

@@ -1,4 +1,4 @@
-"""Limits far above real use, which end a damaged or hostile file early. docs/datasets.md states them."""
+"""Limits far above real use, which end a damaged or hostile file early. See docs/reference/datasets.md."""
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.values import MOST_NESTING

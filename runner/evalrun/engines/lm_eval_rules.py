@@ -1,6 +1,6 @@
 """Requests as lm-eval's transformers backend tokenises, cuts and stops them, for its own tasks.
 
-docs/migrating.md lists where the rules of our own evaluators differ.
+docs/guide/migrating.md lists where the rules of our own evaluators differ.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Evaluation inside transformers' Trainer. See docs/training.md."""
+"""Evaluation inside transformers' Trainer. See docs/guide/training.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Runs untrusted Python without privileges. docs/code.md has the threat model.
+"""Runs untrusted Python without privileges. docs/guide/code.md has the threat model.
 
 `client` talks to a `zygote`, a clean interpreter that forks a `child` for each program and runs a `monitor`
 on it. `sessions` does the same with a `session_server`, whose child is an `interpreter` that keeps its state.

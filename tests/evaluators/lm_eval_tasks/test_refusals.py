@@ -54,6 +54,6 @@ def test_the_table_lists_the_installed_release_and_most_tasks_load():
     assert listed.keys() == TaskManager().task_index.keys(), "run make lm-eval-tasks"
     loads = [not each.problem for each in listed.values() if each.kind == "task"]
     assert sum(loads) >= 0.95 * len(loads)
-    assert f"{sum(loads):,}" in (ROOT / "docs/lm-eval-tasks.md").read_text()
+    assert f"{sum(loads):,}" in (ROOT / "docs/reference/lm-eval-tasks.md").read_text()
     assert not any(listed[name].problem for name in ("humaneval", "ifeval", "minerva_math", "leaderboard"))
     assert all("a script" in listed[name].problem for name in ("logiqa", "pubmedqa", "pile_arxiv"))
