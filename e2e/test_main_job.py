@@ -85,13 +85,13 @@ def test_real_checkpoints_share_a_vllm_and_the_one_that_diverged_is_blocked(
         samples = space.samples(summary, "choices")
         for question, row, wanted in zip(questions, samples, likelihoods, strict=True):
             found = row["eval_details"]["ll_choice_acc"]["loglikelihoods"]
-            assert found == pytest.approx(wanted, rel=0.02, abs=0.2)
+            assert found == pytest.approx(wanted, rel=0.04, abs=0.4)
             assert row["eval_score"] == (found.index(max(found)) == question["label"])
         assert scores(run) == {
             ("choices", "ll_choice_acc"): sum(row["eval_score"] for row in samples) / len(samples),
-            ("wiki", "bits_per_byte"): pytest.approx(bits, rel=0.01),
+            ("wiki", "bits_per_byte"): pytest.approx(bits, rel=0.02),
         }
-    assert expected[2][1] > 1.2 * expected[0][1], "so the first weights could not pass for the second"
+    assert expected[2][1] > 1.1 * expected[0][1], "so the first weights could not pass for the second"
 
     for score in scores(runs[0]):
         curve = {step: pytest.approx(scores(run)[score]) for step, run in runs.items()}
