@@ -85,7 +85,7 @@ def test_a_window_that_a_nested_config_leaves_out_is_transformers_default(model_
     ],
 )
 def test_a_quantised_model_never_gets_float32(tmp_path, config, fields, dtype):
-    assert pinned(only_config(tmp_path, **config), gpus=1, **fields).dtype == dtype
+    assert pinned(only_config(tmp_path, **config), gpus=0, **fields).dtype == dtype
 
 
 @pytest.mark.parametrize(
