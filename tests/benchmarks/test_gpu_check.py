@@ -137,6 +137,9 @@ def results(checks):
 
 
 def test_logits_in_16_bits_fail_on_keys_with_outliers(setup, monkeypatch):
+    # As on a GPU. The CPU's fused kernel would keep the fault out of the prefix, and so halve it.
+    monkeypatch.setattr(decode_batch, "_FUSED", None)
+    assert results(parts.outliers(setup)) == ["passed"]
     monkeypatch.setattr(decode_batch, "_products", lambda q, k: (q @ k.to(q.dtype).mT).float())
     assert results(parts.outliers(setup)) == ["FAILED"]
 
