@@ -60,6 +60,25 @@ def test_a_fleet_with_several_secrets_needs_a_variable_for_each(monkeypatch):
     api_keys.check_apart(runs)
 
 
+@pytest.mark.parametrize("variable", ["EVALRUN_SECRET_MY_LLM__TOKEN", "OPENAI_API_KEY"])
+def test_a_fleets_secrets_that_share_a_variable_are_refused(monkeypatch, variable):
+    monkeypatch.setenv(variable, "key")
+    api_keys.check_apart([(at(A, "my-llm"), None), (at(A, "my-llm"), None)])
+    with pytest.raises(InvalidInput, match=r"both my-llm/token and my\.llm/token"):
+        api_keys.check_apart([(at(A, "my-llm"), None), (at(B, "my.llm"), None)])
+
+
+def test_a_runs_secrets_that_share_a_variable_are_refused_but_not_on_a_cluster(monkeypatch):
+    model, judge = at(A, "my-llm"), at(B, "my.llm")
+    monkeypatch.setenv("OPENAI_API_KEY", "model's")
+    monkeypatch.setenv("EVALRUN_JUDGE_API_KEY", "judge's")
+    assert (api_keys.of_model(model, judge), api_keys.of_judge(judge, model)) == ("model's", "judge's")
+    monkeypatch.setenv("EVALRUN_SECRET_MY_LLM__TOKEN", "key")
+    for key_of, models in ((api_keys.of_model, (model, judge)), (api_keys.of_judge, (judge, model))):
+        with pytest.raises(InvalidInput, match="would stand for both"):
+            key_of(*models)
+
+
 def test_a_judge_on_another_server_never_sees_the_models_key(bench, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "planted")
     with (

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -28,6 +28,7 @@ def variable_of(ref: SecretKeyRef) -> str:
 def of_model(model: Model, judge: Model | None = None) -> str | None:
     if not (endpoint := model.endpoint):
         return None
+    _check_names([model, judge])
     others = [judge.endpoint] if judge and judge.endpoint and not secret(reports.JUDGE_API_KEY) else []
     return _of_secret(endpoint) or _general(endpoint, [endpoint, *others])
 
@@ -35,13 +36,15 @@ def of_model(model: Model, judge: Model | None = None) -> str | None:
 def of_judge(judge: Model, model: Model | None) -> str | None:
     if not (endpoint := judge.endpoint):
         return None
+    _check_names([model, judge])
     others = [model.endpoint] if model and model.endpoint else []
     return _of_secret(endpoint) or secret(reports.JUDGE_API_KEY) or _general(endpoint, [*others, endpoint])
 
 
-def check_apart(runs: Iterable[tuple[Model | None, Model | None]]) -> None:
+def check_apart(runs: Sequence[tuple[Model | None, Model | None]]) -> None:
     """For a fleet, with each run's model and judge: a run alone cannot see that the others want its key."""
     key, takers = secret(reports.MODEL_API_KEY), []
+    _check_names((model for run in runs for model in run), has_stand_in=bool(key))
     for model, judge in runs if key else ():
         takers += [model.endpoint] if model and model.endpoint and of_model(model, judge) == key else []
         takers += [judge.endpoint] if judge and judge.endpoint and of_judge(judge, model) == key else []
@@ -52,6 +55,20 @@ def check_apart(runs: Iterable[tuple[Model | None, Model | None]]) -> None:
             f"{reports.MODEL_API_KEY} cannot stand for several Secrets. Set {', '.join(sorted(refs))}.",
             "InvalidSpec",
         )
+
+
+def _check_names(models: Iterable[Model | None], has_stand_in: bool = False) -> None:
+    """A variable's name has no dots or hyphens. A cluster sets no such variable, so there any names do."""
+    owners: dict[str, str] = {}
+    for model in models:
+        if model and model.endpoint and (ref := model.endpoint.api_key_secret_ref):
+            variable, name = variable_of(ref), f"{ref.name}/{ref.key}"
+            if owners.setdefault(variable, name) != name and (has_stand_in or secret(variable)):
+                raise InvalidInput(
+                    f"{variable} would stand for both {owners[variable]} and {name}. "
+                    "Rename one in its apiKeySecretRef.",
+                    "InvalidSpec",
+                )
 
 
 def _of_secret(endpoint: Endpoint) -> str | None:
