@@ -7,6 +7,10 @@ import subprocess
 
 import pytest
 
+import evalrun
+from evalrun_api.execution import execution_id
+from evalrun_api.fleet.expansion import Expansion
+from evalrun_api.fleet.spec import EvalFleet
 from tests.support import models, needs
 from tests.support.batches import BatchEndpoint
 from tests.support.endpoint import ScriptedEndpoint, chat
@@ -169,9 +173,44 @@ def test_a_fleets_cap_covers_all_its_runs_until_they_have_all_finished(bench):
             True,
             3,
         )
-        # The first run had finished, so it is asked anew.
-        assert (command("run", "-f", fleet(6)).code, len(server.requests)) == (0, 6)
-        assert (command("run", "-f", fleet(4)).code, len(server.requests)) == (0, 10)
+        assert estimate(fleet(4))["requests"]["missing"] == 1
+        assert (command("run", "-f", fleet(4)).code, len(server.requests)) == (0, 4)
+        assert (command("run", "-f", fleet(4)).code, len(server.requests)) == (0, 8)
+
+
+def capped_fleet(models, template, **spec):
+    document = {"apiVersion": "evalrun.dev/v1alpha1", "kind": "EvalFleet", "metadata": {"name": "fleet"}}
+    return document | {"spec": {"template": template, "models": models, **spec}}
+
+
+def test_a_finished_run_is_not_paid_again_when_anothers_cap_is_lifted(bench, monkeypatch):
+    monkeypatch.chdir(bench.folder)
+    evaluators = [bench.evaluator("key2_qa", ROWS[:2], generation={"maxTokens": 5})]
+
+    def run(**cap):
+        models = [served(server, {"prices": {"prompt": 0, "output": n * 2e5}}, name=f"m{n}") for n in (1, 2)]
+        template = {"evaluators": evaluators, "output": {"uri": str(bench.folder / "o")}, **cap}
+        before, found = len(server.requests), evalrun.run_fleet(capped_fleet(models, template))
+        kept = sum("fleet had not finished" in str(each.warnings) for each in found.runs.values())
+        return [each.body["model"] for each in server.requests[before:]], len(found.failures), kept
+
+    with ScriptedEndpoint(answer) as server:
+        assert run(maxCost=2) == (["m1", "m1", "m2"], 1, 0)
+        assert run() == (["m2"], 0, 1)
+        assert run() == (["m1", "m1", "m2", "m2"], 0, 0)
+
+
+def test_on_a_cluster_a_fleets_new_cap_starts_no_execution_and_keeps_the_account(bench):
+    def runs(cap):
+        template = {"evaluators": [bench.evaluator("key2_qa", ROWS)], "output": {"uri": "s3://b/o"}}
+        template["gates"] = [
+            {"evaluator": "task", "metric": "exact_match", "baseline": {"model": "a"}, "maxDrop": 0.1}
+        ]
+        models = [{"name": name, "endpoint": {"url": "http://127.0.0.1:1"}} for name in "ab"]
+        members = Expansion(EvalFleet.model_validate(capped_fleet(models, template, maxCost=cap))).members()
+        return [(each.name, execution_id("uid", each.spec), each.spec.shared_cap.name) for each in members]
+
+    assert runs(10) == runs(14)
 
 
 def test_a_reasoning_model_gets_a_budget_for_thinking_that_the_estimate_foresees(bench):

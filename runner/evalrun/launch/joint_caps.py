@@ -1,6 +1,7 @@
 """Local commands that run one manifest at the same time spend under one cap."""
 
 from evalrun.core.hashing import digest
+from evalrun.plan import origins
 from evalrun.plan.execution import Execution
 from evalrun.results.reading import SUMMARY_FILE
 from evalrun.storage import Storage, uris
@@ -21,20 +22,30 @@ def agreed_uid(new: Execution, uid: str, earlier_uid: str) -> str:
 
 
 class FleetPass:
-    """As a run's cap lasts until its execution has finished, a fleet's lasts until all its runs have."""
+    """As a run's cap and responses last until its execution has finished, a fleet's last until all have."""
 
     def __init__(self, fleet: EvalFleet) -> None:
         template, metadata = fleet.spec.template, fleet.metadata
         folder = uris.join(template.output.uri, "spending", metadata.namespace, f"_passes-{metadata.name}")
-        self._finished = RecordFolder(Storage(template.storage), folder)
-        self._number = len(self._finished.names()) if fleet.spec.max_cost else None
+        self._storage = Storage(template.storage)
+        self._number = len(RecordFolder(self._storage, folder).names())
+        self._begun, self._ended = (uris.join(folder, f"{self._number}.{end}") for end in ("begun", "json"))
+        self._shares_cap = bool(fleet.spec.max_cost)
+        self._has_cap = self._shares_cap or bool(template.max_cost)
 
     def including(self, run: EvalRun) -> EvalRun:
-        if self._number is None or (cap := run.spec.shared_cap) is None:
+        if not self._shares_cap or (cap := run.spec.shared_cap) is None:
             return run
         cap = cap.model_copy(update={"name": f"{cap.name}.{self._number}"})
         return run.model_copy(update={"spec": run.spec.model_copy(update={"shared_cap": cap})})
 
-    def finish(self) -> None:
-        if self._number is not None:
-            self._finished.write(str(self._number), b"{}")
+    def keep(self, finished: EvalRun) -> None:
+        if self._has_cap:
+            self._storage.write(self._begun, b"")  # so that it ends even if the cap is removed
+            origins.keep(Execution(finished, ""), until=self._ended)
+
+    def end(self, failures: set[str]) -> None:
+        """Unless the runs that failed, for these reasons, are to go on under a cap."""
+        goes_on = bool(failures) if self._shares_cap else "CostCapReached" in failures
+        if not goes_on and self._storage.exists(self._begun):
+            self._storage.write(self._ended, b"{}")

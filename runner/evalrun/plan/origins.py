@@ -2,6 +2,7 @@
 
 An edit of the gates starts a new execution but asks nothing new, so the one before it stays the origin.
 That holds only for an edit that answers the result. By a later one the deployment may have changed.
+A run of a capped local fleet also keeps its origin until the fleet has finished.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from evalrun.storage import NotFound, uris
 from evalrun_api.base import Record
 from evalrun_api.execution import execution_id
 
-_FILE = "origin.json"
+_FILE, _KEPT_FILE = "origin.json", "kept-origin.json"
 _RECENT = timedelta(hours=1)
 
 
@@ -33,7 +34,21 @@ class _Planned(Record):
     baselines: list[str]
 
 
+class _Kept(_Planned):
+    until: str
+    """The URI of a file that does not exist yet."""
+
+
+def keep(run: Execution, until: str) -> None:
+    """Later executions of an equal spec use the last one's responses, until that file exists."""
+    if last := _last(run):
+        content = json.dumps(last.model_dump() | {"until": until}).encode()
+        run.storage.write(uris.join(run.run_folder, _KEPT_FILE), content)
+
+
 def settle(execution: Execution) -> Execution:
+    if origin := _kept_origin(execution):
+        return replace(execution, origin=origin)
     last = _last(execution)
     if not last or not _continues(_of(execution), last):
         return execution
@@ -53,10 +68,21 @@ def warnings(execution: Execution) -> list[str]:
     last = _last(execution)
     if not last or last.execution_id != execution.id or last.origin == execution.id:
         return []
+    why = "The fleet had not finished" if _kept_origin(execution) else "Only the gates were edited"
     return [
-        f"Only the gates were edited, so the responses of execution {last.origin} were scored again. "
+        f"{why}, so the responses of execution {last.origin} were scored again. "
         "If the model has changed since, give spec.rerun a new value."
     ]
+
+
+def _kept_origin(execution: Execution) -> str | None:
+    if _needs_origin(execution):
+        with contextlib.suppress(NotFound, ValueError):
+            content = execution.storage.read(uris.join(execution.run_folder, _KEPT_FILE))
+            kept, new = _Kept.model_validate_json(content), _of(execution)
+            is_equal = (kept.without_gates, kept.gates) == (new.without_gates, new.gates)
+            return kept.origin if is_equal and not execution.storage.exists(kept.until) else None
+    return None
 
 
 def _continues(new: _Planned, last: _Planned) -> bool:

@@ -53,16 +53,16 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     ended: dict[str, Standing] = {}
     if not (members := Expansion(fleet, record).members()):
         raise _nothing_to_run(fleet, record)
-    api_keys.check_apart((each.spec.model, each.spec.judge) for each in members)
+    api_keys.check_apart([(each.spec.model, each.spec.judge) for each in members])
     this_pass = FleetPass(fleet)
 
     def attempt(member: Member) -> None:
         try:
             if broken := next((name for name in member.spec.baseline_runs if name in failures), None):
                 raise EvalrunError(f"Its baseline {broken} failed.", "BaselineFailed")
-            summaries[member.name] = run_one(
-                this_pass.including(manifest_of(fleet, member)), engine.run_stage
-            )
+            manifest = this_pass.including(manifest_of(fleet, member))
+            summaries[member.name] = run_one(manifest, engine.run_stage)
+            this_pass.keep(manifest)
         except EvalrunError as error:
             is_invalid = isinstance(error, InvalidInput)
             failures[member.name] = RunFailure(
@@ -83,8 +83,7 @@ def run(fleet: EvalFleet, run_one: Callable[[EvalRun, RunStage], Summary]) -> Fl
     whole = {name: each.uri for name, each in summaries.items() if not each.stopped_early}
     if rating := Expansion(fleet).rating(whole):
         attempt(rating)
-    if not failures:
-        this_pass.finish()
+    this_pass.end({each.reason for each in failures.values()})
     board = leaderboard.rank(fleet.spec.template.evaluators, entrants)
     if order := comparing.order(fleet.spec, board, {name: each.uri for name, each in summaries.items()}):
         board = board.tested(paired_tests.run(order).tests)
