@@ -19,7 +19,7 @@ from evalrun.storage import Storage
 from evalrun.storage.records import RecordFolder
 from evalrun_api.prices import Prices
 from tests.support.batches import BatchEndpoint
-from tests.support.endpoint import ScriptedEndpoint, chat, error
+from tests.support.endpoint import ScriptedEndpoint, chat, error, failed_response
 from tests.support.openai import config, question
 from tests.support.reasoning_model import OUT_OF_TOKENS, reasoning_model
 
@@ -140,6 +140,12 @@ def test_only_what_expired_or_broke_is_bought_again_and_a_refusal_is_the_rows(se
     )
     assert pod.ask() == shouted() | {"text 3": "request_rejected"}
     assert (sum(server.sizes), len(server.replies)) == (6 + 3, 5)
+
+
+def test_the_usage_of_a_failed_reply_is_charged(server, pod):
+    first = {"text 0": failed_response("server_error", output_tokens=7)}
+    server.handler = lambda r: first.pop(r.text, None) or chat(r.text.upper())
+    assert (pod.ask(), pod.cost) == (shouted(), 6 * 5 + 7)
 
 
 def test_a_setting_that_is_refused_is_found_with_the_test_prompt_and_left_out(server, pod):

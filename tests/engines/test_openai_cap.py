@@ -19,7 +19,7 @@ from evalrun.storage import Storage
 from evalrun.storage.records import RecordFolder
 from evalrun_api.prices import Prices
 from tests.support import models, needs
-from tests.support.endpoint import DROP, ScriptedEndpoint, chat, error
+from tests.support.endpoint import DROP, ScriptedEndpoint, chat, error, failed_response, response
 from tests.support.openai import config, question
 from tests.support.reasoning_model import OUT_OF_TOKENS
 
@@ -129,3 +129,13 @@ def test_the_bound_is_above_a_real_tokenizers_count_of_a_real_template(tokenizer
     rendered = "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in turns)
     body = {"messages": [{"role": "user", "content": text} for text in texts], "max_tokens": 1}
     assert token_bounds.most(body, True).prompt >= len(tokenizer.encode(rendered))
+
+
+@pytest.mark.parametrize(("code", "status"), [("server_error", 200), ("invalid_prompt", 200), ("other", 500)])
+def test_the_usage_of_a_failed_reply_is_charged(tmp_path, code, status):
+    failed = replace(failed_response(code, output_tokens=20), status=status)
+    with ScriptedEndpoint(lambda r: response([], output_tokens=0) if "hello" in r.text else failed) as server:
+        _, reason = spend(server, account(tmp_path, 70), list("abcdef"), 20, api="responses", maxRetries=0)
+    [entry] = account(tmp_path, 70).entries().values()
+    paid = sum("hello" not in each.text for each in server.requests)
+    assert (reason, paid, entry.output_tokens, entry.unconfirmed) == ("CostCapReached", 3, 60, 0)

@@ -16,7 +16,7 @@ from evalrun.core.requests import Generated
 from evalrun.core.tool_calls import PROBE_TOOL
 from evalrun.engines.openai import outages, replies, retry, token_bounds
 from evalrun.engines.openai.errors import CallError
-from tests.support.endpoint import DROP, Reply, ScriptedEndpoint, chat, error
+from tests.support.endpoint import DROP, Reply, ScriptedEndpoint, chat, error, response
 from tests.support.openai import ask, question
 
 CALL = {"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}
@@ -172,6 +172,43 @@ def test_no_row_is_lost_to_an_outage(fault, start, length):
     ) as server:
         outcomes = ask(server, *(question(str(n)) for n in range(24)), endpoint={"maxRetries": 1})
     assert [getattr(each, "text", each) for each in outcomes] == [str(n) for n in range(24)]
+
+
+@pytest.mark.parametrize(
+    "fault", [error(500), Reply(b"Down", 521), error(529), Reply(b"", 530), error(400, "Model is unloaded.")]
+)
+def test_an_outage_is_waited_out_whatever_its_status_and_changes_no_setting(fault):
+    probes = []
+
+    def handler(request):
+        probes.extend([request] * (request.text == "Say hello."))
+        return fault if len(server.requests) > 5 and len(probes) < 20 else chat(request.text)
+
+    with ScriptedEndpoint(handler) as server:
+        settings = {"maxRetries": 1, "concurrency": 1}
+        outcomes = ask(server, *(question(str(n)) for n in range(12)), endpoint=settings)
+    assert [getattr(each, "text", each) for each in outcomes] == [str(n) for n in range(12)]
+    assert all(each.body["repetition_penalty"] == 1 for each in server.requests)
+
+
+def test_a_server_that_comes_to_reject_everything_in_changing_words_stops_the_run():
+    calls = itertools.count()
+    with (
+        ScriptedEndpoint(lambda _: chat("a") if (n := next(calls)) < 5 else error(400, f"No: {n}")) as server,
+        pytest.raises(Unavailable, match=r"HTTP 400.*waitSeconds"),
+    ):
+        ask(server, *(question(str(n)) for n in range(20)), endpoint={"waitSeconds": 0, "concurrency": 1})
+
+
+@pytest.mark.parametrize("api", ["auto", "responses"])
+def test_the_chosen_tool_has_the_name_that_it_is_sent_under_in_the_test_prompt_too(api):
+    tool = {"type": "function", "function": {"name": "weather_get", "parameters": {"type": "object"}}}
+    choice = {"tool_choice": {"type": "function", "function": {"name": "weather.get"}}}
+    fine = chat("a") if api == "auto" else response([])
+    with ScriptedEndpoint(lambda r: error(400) if r.text == "q" else fine) as server:
+        ask(server, question("q", tools=(tool,)), endpoint={"api": api}, engineArgs=choice)
+    chosen = [each.body["tool_choice"] for each in server.requests]
+    assert [each.get("function", each)["name"] for each in chosen] == ["weather_get", "evalrun_probe"]
 
 
 def test_a_server_that_does_not_listen_yet_is_waited_for(caplog, monkeypatch):

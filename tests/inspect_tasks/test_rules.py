@@ -93,7 +93,7 @@ def test_only_an_answer_earns_credit(bench):
         "empty": chat(" "),
         "failed": error(400),
     }
-    with ScriptedEndpoint(lambda request: replies[request.body["messages"][0]["content"]]) as server:
+    with ScriptedEndpoint(lambda r: replies.get(r.body["messages"][0]["content"], chat("Hello"))) as server:
         run = bench.run(rule("lenient", {"inputs": list(replies)}, maxInvalid=1), model=served(server))
 
     assert run.column("eval_score") == [1, 1, 1, 0, 0, 0, 0, 0, None]

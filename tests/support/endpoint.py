@@ -73,6 +73,11 @@ def response(output, incomplete=None, output_tokens=5, reasoning_tokens=0):
     return Reply({**head, **settings, "status": "completed", **ending, "output": output, "usage": usage})
 
 
+def failed_response(code, output_tokens):
+    ending = {"status": "failed", "error": {"code": code, "message": "scripted failure"}}
+    return Reply(response([], output_tokens=output_tokens).body | ending)
+
+
 def _answer(choice, prompt_tokens, output_tokens):
     usage = {"prompt_tokens": prompt_tokens, "completion_tokens": output_tokens}
     usage["total_tokens"] = prompt_tokens + output_tokens

@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from evalrun.core.tool_calls import sent_name as sent_name
+
 Call = dict[str, Any]
 
 _TYPES: dict[str, type] = {
@@ -19,11 +21,6 @@ _TYPES: dict[str, type] = {
     "boolean": bool,
 }
 _OPTIONAL = ""
-
-
-def sent_name(name: str) -> str:
-    """OpenAI refuses a dot in a name."""
-    return name.replace(".", "_")
 
 
 def mismatch(made: Sequence[Call], expected: Sequence[Call], functions: Sequence[Call]) -> str | None:

@@ -34,6 +34,11 @@ PROBE_TOOL: Message = {
 }
 
 
+def sent_name(name: str) -> str:
+    """OpenAI refuses a dot in a name."""
+    return name.replace(".", "_")
+
+
 def openai_call(number: int, name: str, arguments: Any) -> Message:
     """The id is the same in every run, and has the nine letters and digits that Mistral's templates want."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)

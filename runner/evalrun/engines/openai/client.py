@@ -37,6 +37,7 @@ MORE_TOKENS = "the model thought, and used its budget for that (generation.think
 NO_BOS = "the endpoint adds no BOS token, so perplexity leaves out the text's first token."
 # A request that itself brings the server down must not do so for ever.
 MOST_OUTAGES_A_REQUEST = 3
+SUSPECT_REJECTIONS_IN_A_ROW = 3
 EMPTY_PROMPT = Failure("empty_prompt", "the prompt is empty")
 EMPTY_CONTINUATION = Failure("empty_continuation", "a choice or answer is empty: there is nothing to score")
 EMPTY_TEXT = Failure("empty_text", "the text is empty: there is nothing to score")
@@ -59,6 +60,7 @@ class Client:
         self.version = ""
         self._config = config
         self._accepted: set[str] = set()
+        self._rejections_in_a_row = 0
         self._thinks = False
         self._template_thinks: bool | None = None
         self._has_counts = self._has_echoed = False
@@ -72,7 +74,9 @@ class Client:
         while True:
             adaptations, ended = self.retrier.bodies.adaptations, self._outages.ended
             try:
-                return window.checked(request, await self._answer(request), self._config.window)
+                outcome = await self._answer(request)
+                self._rejections_in_a_row = 0
+                return window.checked(request, outcome, self._config.window)
             except _NoAnswer as useless:
                 return useless.failure
             except CallError as error:
@@ -87,8 +91,9 @@ class Client:
                 if retries_unspent or self.retrier.bodies.adaptations > adaptations:
                     continue
                 # A server that was down for this request may have come up just before the probe.
-                was_down = not outages and (error.status == 503 or error.kind is ErrorKind.UNREACHABLE)
-                met_outage = error.kind in TRANSIENT and (was_down or self._outages.ended > ended)
+                says_down = error.status in (503, 521, 529, 530) or error.kind is ErrorKind.UNREACHABLE
+                may_pass = error.kind in TRANSIENT or error.kind is ErrorKind.REJECTED
+                met_outage = may_pass and ((says_down and not outages) or self._outages.ended > ended)
                 if not met_outage or (outages := outages + 1) > MOST_OUTAGES_A_REQUEST:
                     return errors.row_failure(error, request)
 
@@ -96,15 +101,19 @@ class Client:
         """Send the plainest request with these settings, and stop the run if it cannot be made to work."""
         answered = self.retrier.answered
         is_refusal = error.kind is ErrorKind.REJECTED or error.points_to_responses
+        self._rejections_in_a_row += is_refusal
         async with self._diagnosing:
             if is_refusal:
                 is_known_to_work = _settings(request) in self._accepted
             else:
                 is_in_doubt = error.kind in TRANSIENT or error.kind in errors.OF_THE_SETUP
                 is_known_to_work = self.retrier.answered > (answered if is_in_doubt else 0)
-            if is_known_to_work:
-                return
             try:
+                if is_known_to_work:
+                    is_latest = self.retrier.answered == answered
+                    if error.kind is ErrorKind.REJECTED and is_latest and not self._config.batches:
+                        await self._outages.until_up(partial(self._still_accepts, request, error))
+                    return
                 # A refusal may be of the limit, so that stays; a test of health should be quick.
                 is_quick = error.kind in TRANSIENT
                 await self._probe(_plainest(request, is_quick, self._sends_stops(request)), is_quick)
@@ -114,12 +123,28 @@ class Client:
                 self._accepted.add(_settings(request))
 
     async def _probe(self, plain: Request, is_quick: bool = False) -> None:
-        policy = self.retrier.probe_policy(is_quick)
+        await self._outages.until_up(partial(self._try, plain, self.retrier.probe_policy(is_quick)))
+
+    async def _still_accepts(self, request: Request, rejection: CallError) -> None:
+        """These settings have worked, so no refusal may adapt them."""
+        plain = _plainest(request, False, self._sends_stops(request))
+        try:
+            await self._try(plain, replace(self.retrier.policy, retries=0))
+        except CallError as error:
+            if error.kind is not ErrorKind.REJECTED:
+                raise
+            # One in other words may be of the test prompt alone.
+            if error.message == rejection.message or self._rejections_in_a_row >= SUSPECT_REJECTIONS_IN_A_ROW:
+                raise errors.RejectsAll(error) from error
+        else:
+            self._rejections_in_a_row = 0
+
+    async def _try(self, plain: Request, policy: RetryPolicy) -> None:
         with suppress(_NoAnswer):
             if isinstance(plain, GenerationRequest):
-                await self._outages.until_up(partial(self._fitted, plain, policy))
+                await self._fitted(plain, policy)
             else:
-                await self._outages.until_up(partial(self.retrier.call, plain, self._parse, policy))
+                await self.retrier.call(plain, self._parse, policy)
 
     async def _probe_before_buying(self, request: Request) -> None:
         """A batch would take hours to say what the model refuses."""

@@ -44,7 +44,12 @@ _TO_RESPONSES = re.compile(
 
 class CallError(Exception):
     def __init__(
-        self, kind: ErrorKind, message: str, retry_after: float | None = None, status: int = 0
+        self,
+        kind: ErrorKind,
+        message: str,
+        retry_after: float | None = None,
+        status: int = 0,
+        body: Any = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -52,15 +57,25 @@ class CallError(Exception):
         self.retry_after = retry_after
         self.status = status
         """Of the HTTP reply; 0 without one."""
+        self.body = body
+        """Of the HTTP reply, which may say what the call cost."""
         self.may_be_the_prompts = status in (400, 403)
         """Whatever its kind: moderators and firewalls answer so, and their words may quote the prompt."""
-        self.may_be_an_outage = kind is ErrorKind.UNREACHABLE or status in (502, 503, 504)
+        self.may_be_an_outage = kind is ErrorKind.UNREACHABLE or status >= 500
         self.points_to_responses = status in (400, 404) and bool(_TO_RESPONSES.search(message))
 
 
 class ConnectionBroke(CallError):
     def __init__(self, cause: Exception) -> None:
         super().__init__(ErrorKind.BROKEN, f"the connection broke ({type(cause).__name__})")
+        self.may_be_an_outage = True
+
+
+class RejectsAll(CallError):
+    """A server that took such requests before, as when its model is unloaded."""
+
+    def __init__(self, rejection: CallError) -> None:
+        super().__init__(ErrorKind.BROKEN, rejection.message)
         self.may_be_an_outage = True
 
 

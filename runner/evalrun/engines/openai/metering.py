@@ -45,6 +45,8 @@ class Meter:
             charged = token_bounds.charged(reply)
             return reply
         except CallError as error:
+            if charged := token_bounds.charged(error.body):
+                raise
             # A call that timed out or broke off may have been answered, and charged.
             charged = Tokens() if error.status >= 300 or error.kind is ErrorKind.UNREACHABLE else None
             if error.kind is ErrorKind.OUT_OF_TOKENS:

@@ -8,6 +8,7 @@ from typing import Any
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
+from evalrun.core.tool_calls import PROBE_NAME, sent_name
 from evalrun.engines.description import NOT_GREEDY
 from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
@@ -134,6 +135,9 @@ class BodyBuilder:
         unset = wanted.keys() - fields.keys() - self._model.engine_args.keys()
         extras = {name: wanted[name] for name in sorted(unset) if name not in self._refused_extras}
         body = self._body(fields | extras, dropped)
+        if "tool_choice" in body:
+            offered = {tool.get("function", tool).get("name") for tool in request.tools}
+            body["tool_choice"] = _renamed(body["tool_choice"], offered)
         changes = (
             *_changes(fields.keys() & dropped - (set() if request.temperature else {"seed"})),
             *filter(None, map(self._refused_extras.get, sorted(unset))),
@@ -171,6 +175,18 @@ class BodyBuilder:
         given = self._model.chat_template_args
         extra = self._model.engine_args.get("chat_template_kwargs")
         return {"chat_template_kwargs": (extra if isinstance(extra, dict) else {}) | given} if given else {}
+
+
+def _renamed(choice: Any, offered: set[str]) -> Any:
+    """A choice of tools, in any of its forms, with the names that those are sent under."""
+    if isinstance(choice, list):
+        return [_renamed(each, offered) for each in choice]
+    if not isinstance(choice, dict):
+        return choice
+    if isinstance(name := choice.get("name"), str):
+        names = name, sent_name(name), PROBE_NAME
+        return choice | {"name": next((each for each in names if each in offered), name)}
+    return {key: _renamed(value, offered) for key, value in choice.items()}
 
 
 def _changes(lost: set[str]) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ def _size(value: Any) -> int:
 def charged(reply: Any) -> Tokens | None:
     """None if the reply does not say."""
     try:
-        usage = Usage.model_validate(reply.get("usage"))
+        usage = Usage.model_validate(reply.get("usage") if isinstance(reply, dict) else None)
     except ValidationError:
         return None
     if not usage.prompt_tokens:

@@ -111,7 +111,7 @@ class Transport:
         wait = errors.retry_after(headers or {}, datetime.now(UTC)) or errors.retry_delay(body)
         status = errors.status_of(status, body)
         message = f"HTTP {status}: {description[:MAX_MESSAGE_CHARACTERS]}"
-        raise CallError(errors.classify(status, description), message, wait, status)
+        raise CallError(errors.classify(status, description), message, wait, status, body)
 
     def shown(self, text: str) -> str:
         """Servers quote the credentials that they refuse."""

@@ -56,9 +56,10 @@ class Results:
                 self._completed.add(call)
             if isinstance(body, dict) and _was_generated(status, body):
                 self.answered.add(call)
-                charged = token_bounds.charged(body)
-                self.tokens = self.tokens.plus(charged or Tokens())
-                self.uncounted += charged is None
+            if charged := token_bounds.charged(body):
+                self.tokens = self.tokens.plus(charged)
+            elif call in self.answered or errors.status_of(status, body) == 200:
+                self.uncounted += 1
 
 
 def _was_generated(status: int, body: dict[str, Any]) -> bool:
