@@ -75,7 +75,7 @@ def either(right, wrong):
 
 
 def analysing(n, is_right, messages):
-    if messages[-1]["role"] == "user" and "Observation" in messages[-1]["content"]:
+    if messages[-1]["content"].startswith("Observation"):
         return Said(f"Final Answer: @total[{messages[-1]['content'].split()[-1] if is_right else 7}]")
     return Said(analyst.action("print(sum(int(x) for x in open('table.csv').read().split()[1:]))"))
 
