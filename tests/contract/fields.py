@@ -146,6 +146,8 @@ EDITS = {
         rubric=To("It is short.", "judged"),
         groupBy="topic",
         clusterBy="topic",
+        overall__designEffect=2,
+        prompt__fewShot__count=2,
         overall__metrics=["exact_match"],
         overall__groups=To({"a": 0.1, "b": 0.2}, beside={"evaluators.groupBy": "topic"}),
         lmEval__includePath=lambda world: str(world.folder),

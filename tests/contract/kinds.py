@@ -182,7 +182,12 @@ KINDS = [
     own("key2_q_ma", lambda n: {"question": f"Q{n}?", "targets": [str(100 + n), "all"]}, number),
     own("key3_q_choices_a", lambda n: choices(n) | {"label": 0}, either("A", "B"), metrics=["letter_acc"]),
     own("key3_q_choices_a", lambda n: choices(n) | {"label": n % 3}, name="likeliest choice"),
-    own("key3_q_choices_as", lambda n: choices(n) | {"labels": [0, 2]}, either("A, C", "B")),
+    own(
+        "key3_q_choices_as",
+        lambda n: choices(n) | {"labels": [0, 2]},
+        either("A, C", "B"),
+        metrics=["set_f1", "micro_f1"],
+    ),
     own("key3_q_a_rejected", lambda n: {"question": f"Q{n}?", "better": "yes", "rejected": "no"}),
     own(
         "freeform",

@@ -28,14 +28,22 @@ class Result:
         evaluators = {
             label: each.model_dump(exclude={"samples"}) for label, each in self.summary.evaluators.items()
         }
-        return evaluators, self.summary.suites, self.samples
+        # A log-likelihood's last digits depend on what it was batched with.
+        samples = [
+            [{k: v for k, v in line.items() if k != "eval_details"} for line in lines]
+            for lines in self.samples.values()
+        ]
+        return evaluators, self.summary.suites, samples
 
     def scores(self):
         """By evaluator and row; None for an invalid row."""
         return self._column("score")
 
     def replies(self):
-        return {row: reply for row, reply in self._column("generated").items() if reply is not None}
+        calls = self._column("tool_calls")
+        return {
+            row: (text, calls[row]) for row, text in self._column("generated").items() if text is not None
+        }
 
     def lines_with_scores(self):
         lines = [line for each in self.samples.values() for line in each]

@@ -139,6 +139,33 @@ def test_code_without_a_file_bound_objects_and_arguments_are_told_apart():
     assert code_identity.of(Bot("Paris"), ignoring=(Bot,)) == code_identity.of(Bot("Rome"), ignoring=(Bot,))
 
 
+@pytest.mark.parametrize(
+    ("source", "old", "new"),
+    [
+        (
+            "import pydantic\nclass S(pydantic.BaseModel):\n    a: int = 1\ndef f(): return S().a",
+            "= 1",
+            "= 2",
+        ),
+        ("D = {'a': 0, 'b': 0}\ndef f(): return next(iter(D))", "'a': 0, 'b'", "'b': 0, 'a'"),
+        ("def f():\n    'Say yes.'\n    return f.__doc__", "yes", "no"),
+        (
+            "import contextvars\nV = contextvars.ContextVar('v', default=1)\ndef f(): return V.get()",
+            "=1",
+            "=2",
+        ),
+        ("AB = 1\ndef f(): return globals()['A' + str('B')]", "= 1", "= 2"),
+        ("class A: pass\nclass B(A): x = 1\ndef f(): return A.__subclasses__()[0].x", "= 1", "= 2"),
+    ],
+)
+def test_values_that_code_reaches_indirectly_show(source, old, new):
+    def fingerprint(text):
+        exec(text, scope := {"__name__": "typed_in"})
+        return code_identity.of(scope["f"])
+
+    assert fingerprint(source) == fingerprint(source) != fingerprint(source.replace(old, new))
+
+
 def test_what_code_does_to_its_own_state_is_no_edit():
     calls, settings = [], {"city": "Paris"}
 

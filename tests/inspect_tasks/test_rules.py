@@ -167,3 +167,16 @@ def test_the_tasks_settings_reach_the_server_or_the_summary(bench):
     assert [last[label].text.count("Hm.") for label in ("auto", "last", "none")] == [2, 1, 0]
     assert last[None].body["messages"][1]["tool_calls"][0]["extra_content"] == {"signature": "s"}
     assert "effort was not applied" in "".join(run.summary["warnings"])
+
+
+def test_a_grader_that_fails_beside_another_scorer_makes_the_row_invalid(bench):
+    def answer(request):
+        if request.body["model"] == "scripted":
+            return chat("yes")
+        return chat("GRADE: C" if "First?" in request.text else "I cannot grade this.")
+
+    gates = [{"evaluator": "twice_scored", "metric": "model_graded_qa/accuracy", "min": 0.9}]
+    with ScriptedEndpoint(answer) as server:
+        models = {"model": served(server), "judge": served(server, name="grader")}
+        run = bench.run(rule("twice_scored", maxInvalid=1), gates=gates, **models)
+    assert (run.result["errors"], run.code) == ({"unscored": 1}, 3)

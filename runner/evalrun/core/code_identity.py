@@ -12,6 +12,7 @@ import sysconfig
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from copyreg import dispatch_table
 from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePath
@@ -22,6 +23,10 @@ from evalrun.core.hashing import digest
 
 _INSTALLED = (sysconfig.get_path("stdlib") + os.sep, str(Path(__file__).parents[1]) + os.sep, "<frozen")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# With these, code reaches values by names that it computes.
+_IMPORTERS = {"import_module", "__import__"}
+_SEE_ALL_GLOBALS = {"globals", "eval", "exec", "__subclasses__"}
+_SEE_ALL_MEMBERS = {"getattr", "vars", "__dict__"}
 _LONGEST_PATH = 1024
 _MOST_REMEMBERED = 1000
 _before_running: dict[str, str] = {}
@@ -41,8 +46,15 @@ def files(value: object, packages: Collection[str] = (), ignoring: tuple[type, .
     """Those that its texts and paths name, beside the code or in the working folder."""
     walk = _Walk(packages, ignoring)
     walk.whole(value)
-    named = (Path(folder, name) for name in walk.texts for folder in (*walk.folders, ""))
+    named = (Path(folder, name) for name in walk.texts if "." in name for folder in (*walk.folders, ""))
     return sorted({each.resolve() for each in named if os.path.isfile(each)})
+
+
+def texts(value: object, packages: Collection[str] = ()) -> set[str]:
+    """The short texts in it, such as the names of the columns that it reads."""
+    walk = _Walk(packages, ())
+    walk.whole(value)
+    return walk.texts
 
 
 @contextmanager
@@ -105,7 +117,7 @@ class _Walk:
         return self._seen[id(value)][1]
 
     def _text(self, text: str) -> str:
-        if len(text) < _LONGEST_PATH and "." in text and "\n" not in text:
+        if len(text) < _LONGEST_PATH and "\n" not in text:
             self.texts.add(text)
         if text.startswith(os.sep):
             for folder in self.folders:
@@ -120,7 +132,7 @@ class _Walk:
         if kind in (set, frozenset):
             return ["set", *sorted(map(self._of, value))]
         if kind in (dict, MappingProxyType):
-            return ["dict", *sorted([self._of(name), self._of(item)] for name, item in list(value.items()))]
+            return ["dict", *([self._of(name), self._of(item)] for name, item in list(value.items()))]
         if kind is FunctionType:
             return self._function(value)
         if kind is MethodType:
@@ -143,10 +155,14 @@ class _Walk:
             if step.opname == "LOAD_CONST" and isinstance(step.argval, str):
                 self._text(step.argval)
         names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        attributes = sorted({name for each in _nested(code) for name in each.co_names})
+        if not _SEE_ALL_GLOBALS.isdisjoint(attributes):
+            names |= _public(scope).keys()
         used = {name: scope[name] for name in sorted(names - {"__name__"}) if name in scope} | cells
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        attributes = sorted({name for each in _nested(code) for name in each.co_names})
         members = self._members([*used.values(), *defaults, *self._imported(steps, scope)], attributes)
+        if "__doc__" in attributes:
+            members += [getattr(each, "__doc__", None) for each in (function, *used.values(), *members)]
         return [_body(code), self._of([used, defaults, members, _public(vars(function))])]
 
     def _members(self, values: Iterable[Any], names: list[str]) -> list[Any]:
@@ -156,18 +172,22 @@ class _Walk:
         for each in members:
             if issubclass(type(each), ModuleType) and each not in modules and self._is_own_module(each):
                 modules.append(each)
-                members += [vars(each)[name] for name in names if name in vars(each)]
+                taken = names if _SEE_ALL_MEMBERS.isdisjoint(names) else _public(vars(each))
+                members += [vars(each)[name] for name in taken if name in vars(each)]
         return members[start:]
 
     def _imported(self, steps: list[dis.Instruction], scope: Mapping[str, Any]) -> list[ModuleType]:
         """The user's modules that a function imports as it runs. Installed ones stay unloaded."""
         modules, name, real = [], "", [step for step in steps if step.opname != "EXTENDED_ARG"]
+        imports_by_name = any(step.argval in _IMPORTERS for step in steps if isinstance(step.argval, str))
         for at, step in enumerate(real):
             with suppress(Exception):  # the function meets the same error when it runs
                 if step.opname == "IMPORT_NAME":
                     level = real[at - 2].argval
                     name = importlib.util.resolve_name("." * level + step.argval, scope.get("__package__"))
-                if step.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+                is_named = imports_by_name and step.opname == "LOAD_CONST" and isinstance(step.argval, str)
+                name = step.argval if is_named else name
+                if is_named or step.opname in ("IMPORT_NAME", "IMPORT_FROM"):
                     spec = importlib.util.find_spec(top := name.partition(".")[0])
                     if spec and self._is_own(
                         top, spec.origin or next(iter(spec.submodule_search_locations or ""))
@@ -180,7 +200,12 @@ class _Walk:
         module = sys.modules.get(kind.__module__)
         if module and not self._is_own_module(module):
             return [kind.__module__, kind.__qualname__]
-        return [kind.__qualname__, self._of([kind.__bases__, _public(vars(kind))])]
+        # pydantic takes the defaults out of the class.
+        fields = vars(kind).get("__pydantic_fields__", {})
+        defaults = {
+            name: [each.default, each.default_factory, each.metadata] for name, each in fields.items()
+        }
+        return [kind.__qualname__, self._of([kind.__bases__, _public(vars(kind)), defaults])]
 
     def _is_own_module(self, module: ModuleType) -> bool:
         scope = vars(module)
@@ -195,13 +220,16 @@ def _public(members: Mapping[str, Any]) -> dict[str, Any]:
     """Without Python's own bookkeeping, such as the module's name and the docstring."""
     return {
         name: each
-        for name, each in members.items()
+        for name, each in sorted(members.items())
         if not name.startswith(("__", "_abc_")) or (isinstance(each, FunctionType) and "annotate" not in name)
     }
 
 
 def _state(value: Any) -> Any:
     """As pickle would store it. A lock or a connection has none."""
+    if isinstance(value, ContextVar):
+        with suppress(LookupError):
+            return value.get()
     if isinstance(value, property):
         return value.fget
     if isinstance(value, cached_property):

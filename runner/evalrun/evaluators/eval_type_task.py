@@ -60,9 +60,9 @@ class EvalTypeTask(Task):
             *kind.further_metrics,
         ]
         checks.check_evaluator(evaluator, self._metrics, inputs.model)
-        # Beside recorded replies, other columns may be the model's too, such as its latency.
-        self._hashes_columns = not evaluator.is_recorded and any(map(self._is_custom, self._metrics))
-        self._columns = ColumnHashes()
+        own = [m.grader.name for m in self._metrics if m.grader and self._is_custom(m)]
+        self._hashes_columns = bool(own)
+        self._columns = ColumnHashes(custom.columns_named(evaluator, own) if evaluator.is_recorded else None)
         self._prompting = Prompting(evaluator, self._metrics, inputs)
         return rows
 
@@ -86,7 +86,11 @@ class EvalTypeTask(Task):
             judged_metrics=judged,
             likelihoods=checks.likelihoods(self._metrics),
         )
-        data = RowData(tables=needs.files_hash and digest(needs.files_hash), columns=self._columns.named())
+        data = RowData(
+            tables=needs.files_hash and digest(needs.files_hash),
+            columns=self._columns.named(),
+            recorded_samples=max(self._sample_counts, default=1) if self.evaluator.is_recorded else 1,
+        )
         needs = replace(needs, state=data.model_dump_json())
         self.metric_names = metrics.with_sampling(
             self.evaluator, self.metric_names, min(self._sample_counts, default=1)
@@ -148,6 +152,7 @@ class EvalTypeTask(Task):
     def setup(self) -> Setup:
         return Setup(
             rows={"the tables": self._data.tables} if self._data.tables else {},
+            generation={"the replies for each row": str(n)} if (n := self._data.recorded_samples) > 1 else {},
             metric_scoring={m.name: found for m in self._metrics if (found := self._scoring(m))},
         )
 

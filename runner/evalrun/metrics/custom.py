@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pkgutil
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import SupportsFloat
@@ -44,6 +45,13 @@ def setup(evaluator: Evaluator, name: str) -> dict[str, str]:
                 key = f"the file {file.name}"
                 parts[key] = parts.get(key, "") + hashlib.file_digest(content, "sha256").hexdigest()[:32]
     return parts
+
+
+def columns_named(evaluator: Evaluator, names: Iterable[str]) -> set[str]:
+    """Beside recorded replies a column may be the model's own, so only those that the code names count."""
+    metrics = filter(None, (metric_functions.of(evaluator).get(name) or _named(name) for name in names))
+    texts = {text for each in metrics for text in code_identity.texts(each.function, each.packages)}
+    return texts - {str(evaluator.dataset.keys.get("prediction"))}
 
 
 def _path(name: str) -> str | None:

@@ -26,6 +26,8 @@ def with_calls_as_answers(answered: AnsweredRow) -> AnsweredRow:
 def _recorded(reply: Reply, tools: Set[str]) -> Reply:
     """No server has read it, so calls may stand in its text."""
     if reply.text.startswith(RECORDED_CALLS):
+        if reply.is_stopped:
+            return reply.unread()
         message = json.loads(reply.text)
         if message["calls"] or not message["text"]:
             return Reply(reply.text, "", json.dumps(message["calls"]), "answered")

@@ -34,8 +34,8 @@ def findings(gate: Gate, result: EvaluatorResult) -> list[gates.Finding]:
     assert arena
     assert result.ratings
     if gate.group is None:
-        found = result.metrics.get(gate.metric)
-        return gates.bounds(gate, found.value if found else None, arena.battles)
+        effect = result.metrics.get(gate.metric)
+        return gates.bounds(gate, effect.value if effect else None, arena.battles)
     if gate.group not in arena.models:
         return [("inconclusive", f"no model named {gate.group} fought a battle")]
     if len(arena.groups) > 1 and not any({gate.group, arena.anchor} <= set(each) for each in arena.groups):

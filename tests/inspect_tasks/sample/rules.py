@@ -157,3 +157,8 @@ def simulated():
 @task
 def simulated_later():
     return Task(each_of("Hello."), solver=customer("How can I help?"), scorer=includes())
+
+
+@task
+def twice_scored():
+    return Task(each_of("First?", "Second?"), scorer=[model_graded_qa(), includes()])

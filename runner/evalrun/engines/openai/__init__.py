@@ -32,6 +32,7 @@ def _identity(model: Model, rope_follows_length: bool) -> dict[str, Any]:
     url, headers = model.endpoint.url.rstrip("/"), model.endpoint.headers  # a gateway may route by header
     endpoint = [url, model.name, model.revision, headers, model.chat_template_args]
     endpoint += [model.endpoint.api] * (model.endpoint.api != "auto")
+    endpoint += [model.endpoint.headers_from_env] if model.endpoint.headers_from_env else []
     return common_identity(model, rope_follows_length) | {"endpoint": endpoint}
 
 

@@ -9,7 +9,7 @@ from evalrun.answers.replies import Reply
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import TurnsRequest
 from evalrun.evaluators.inspect_ai import samples
-from evalrun.evaluators.inspect_ai.messages import Measured
+from evalrun.evaluators.inspect_ai.messages import FAILED, Measured
 from evalrun.results import formatting
 from evalrun.statistics.aggregates import RATIO
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo
@@ -80,7 +80,8 @@ def add_grades(
         ]
         first = next(iter(shown[0].values()), {})
         if measured.unscored[number]:
-            why = first.get("explanation") or first.get("reason") or "no reason is given"
+            failed = next((s for each in shown for s in each.values() if s.get("reason") in FAILED), first)
+            why = failed.get("explanation") or failed.get("reason") or "no reason is given"
             answered.row.refuse(InvalidRow("unscored", f"the task's scorer gave no score: {why!s:.300}"))
             continue
         # Which replies count was decided turn by turn, where the limit of tokens was known.
@@ -130,6 +131,13 @@ def completed(result: EvaluatorResult, joint: Sequence[str], measured: Measured)
         if name not in joint and all(group.metrics[name].value is not None for group in groups.values())
     }
     warnings = list(result.warnings)
+    for name, rows in measured.statistics.items():
+        if out := sum(
+            not weight and not bad for (_, weight), bad in zip(rows, measured.unscored, strict=True)
+        ):
+            warnings.append(
+                f"{name} leaves out {out} of {len(rows)} rows, to which its scorer gave no score."
+            )
     if bare := [name for name in joint if measured.overall.get(name) is not None]:
         warnings.append(f"No interval for {formatting.listed(bare)}: it is no mean over the rows.")
     changes = {

@@ -7,6 +7,9 @@ from evalrun.answers.replies import Outcome
 from evalrun.core.requests import Message
 from evalrun_api.provenance import Setup
 
+FAILED = ("grader_failed", "scoring_failed")
+"""Among the reasons that Inspect gives for a missing score."""
+
 
 @dataclass(frozen=True)
 class Ready:

@@ -6,10 +6,12 @@ the battle is left out and counted. An empty response loses, and equal ones tie,
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from evalrun.core.errors import InvalidInput, InvalidRow, RunFailed
 from evalrun.core.hashing import digest
+from evalrun.datasets import as_text, lookup
 from evalrun.metrics.arena import pairing
 from evalrun.metrics.arena.ratings import BattleLog
 from evalrun.metrics.base import Grader, Metric, per_reply
@@ -37,6 +39,7 @@ class Tournament:
         self._settings, self._max_invalid = evaluator.arena_settings, evaluator.max_invalid
         if self._settings.collect:
             raise InvalidInput("A run with arena.collect rates nothing. Remove metrics.", "InvalidSpec")
+        self._model_column = str(evaluator.dataset.keys.get("model", "model"))
         self._models: set[str] = set()
         self._answered_by: dict[str, set[str]] = defaultdict(set)
         self._has_battles = False
@@ -77,8 +80,8 @@ class Tournament:
         held: list[AnsweredRow] = []
         absent: list[str] = []
         for answered in answered_rows:
-            if answered.row.error and (entry := answered.row.columns.get(arena_runs.COLUMN)):
-                absent.append(entry["model"])
+            if answered.row.error and (model := self._model_of(answered.row)):
+                absent.append(model)
             if not answered.row.error:
                 self.observe(answered.row)
                 if not _is_response(answered.row):
@@ -112,6 +115,13 @@ class Tournament:
         warnings = [f"No interval for {listed(lacking)}: it takes at least 2 prompts."] if lacking else []
         figures = {"metrics": effects, "ratings": ratings, "warnings": [*result.warnings, *warnings]}
         return result.model_copy(update=figures | {"arena": arena.model_copy(update=counts)})
+
+    def _model_of(self, row: Row) -> str:
+        """Of a row whose response could not be read."""
+        with suppress(InvalidRow):
+            column = f"{arena_runs.COLUMN}.model" if self._settings.entrants else self._model_column
+            return as_text(lookup(row.columns, column)).strip()
+        return ""
 
     def _pair(self, rows: Sequence[Row]) -> pairing.Pairing:
         responses = {position: (row.keys["model"], _question(row)) for position, row in enumerate(rows)}

@@ -1,6 +1,7 @@
 """Joining the plan's rows with the model's responses."""
 
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import cast
 
 from evalrun.answers import replies
@@ -29,7 +30,8 @@ def gather(execution: Execution, plan: Plan, evaluator: Evaluator, ledger: Ledge
 
 
 def answered_row(row: Row, evaluator: Evaluator, response: Callable[[str], Response]) -> AnsweredRow:
-    answered, generated = AnsweredRow(row), list(map(Generated, row.recorded or []))
+    answered = AnsweredRow(row)
+    generated = list(map(Generated, row.recorded or [], row.recorded_endings or repeat("stop")))
     try:
         responses = {name: [response(key) for key in keys] for name, keys in row.requests.items()}
         for name, group in responses.items():

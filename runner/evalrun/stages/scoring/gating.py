@@ -75,7 +75,28 @@ class _Figures:
             return [("inconclusive", f"no row is in the group {gate.group}")]
         if lacking := overall.lacking(self._summary, terms):
             return [("unsound", f"there is no score for {formatting.listed(lacking)}{self._why_none(terms)}")]
-        return [*self._limits(gate, terms), *self._drop(gate, terms)]
+        return [*self._limits(gate, terms), *self._drop(gate, terms), *self._without_floor(gate)]
+
+    def _without_floor(self, gate: Gate) -> list[Finding]:
+        """With no bounds, a reply without an answer scores 0. That is credit if the metric goes lower."""
+        metric, result = self._metric(gate), self._summary.evaluators.get(gate.evaluator)
+        if (
+            not metric
+            or not result
+            or metric.bounds
+            or metric.lower_is_better
+            or metric.aggregate == CORPUS.name
+        ):
+            return []
+        if not (result.truncated or result.unparsed or result.filtered):
+            return []
+        baseline = self.baseline(gate)
+        seen = self._rows(gate.evaluator).statistics(gate.metric).min(initial=0)
+        if min(seen, gate.min or 0, (baseline and baseline.value) or 0) >= 0:
+            return []
+        return [
+            ("unsound", "replies with no answer scored 0, which is not the lowest; give the metric `bounds`")
+        ]
 
     def _terms(self, gate: Gate) -> list[Term]:
         """A baseline is weighed as this run is, so it needs the same evaluators but not the suite."""
@@ -184,7 +205,7 @@ class _Figures:
 
     def _failed(self, label: str, group: str | None) -> list[InvalidRow]:
         """Rows that were asked, and got no score."""
-        if sum(self._summary.evaluators[label].errors.values()) == self._plan.evaluators[label].invalid:
+        if not self._summary.evaluators[label].errors:
             return []
         invalid, unasked = self._rows(label).invalid.values(), self._unasked(label)
         return [row for row in invalid if group in row.groups and row.line not in unasked]
@@ -194,7 +215,7 @@ class _Figures:
         errors = self._summary.evaluators[label].errors
         rows = read_rows(self._execution, self._plan, label) if self._plan.evaluators[label].invalid else ()
         empty = self._rows(label).invalid.values() if EMPTY_TEXT in errors else ()
-        return {line for line, row in enumerate(rows, 1) if row.error} | {
+        return {line for line, row in enumerate(rows, 1) if row.error and not row.has_failed} | {
             row.line for row in empty if row.error == EMPTY_TEXT
         }
 

@@ -32,7 +32,7 @@ PARTS = {field: part for part, fields in _FIELDS.items() for field in fields.spl
 _JUDGE_ACCESS = {
     **dict.fromkeys(("display_name", "token_secret_ref", "reuse", "engine", "chat_template_uri"), True),
     "endpoint": {
-        *("url", "concurrency", "api_key_secret_ref", "timeout_seconds", "max_retries", "headers_from_env"),
+        *("url", "concurrency", "api_key_secret_ref", "timeout_seconds", "max_retries"),
         *("ca_bundle", "token_budget", "prices", "batch"),
     },
 }

@@ -9,7 +9,8 @@ from evalrun.datasets import as_list, as_text, formats
 from evalrun.storage import uris
 from evalrun.tasks.eval_types import tool_call
 from evalrun.tasks.eval_types.base import Cells, EvalType, Keys
-from evalrun_api.evaluator import Dataset
+from evalrun.tasks.rows.row import Ending
+from evalrun_api.evaluator import Dataset, OutputColumns
 
 NAMES = ("question", "messages", "context", "prediction", "humanLabel")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -23,6 +24,13 @@ _TRUTH = {
     "false": False,
     "no": False,
 }
+_ENDINGS: dict[str, Ending] = {
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "tool_use", "tool_calls", "function_call"), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("refusal", "content_filter"), "refusal"),
+}
+_FLAGS: dict[str, Ending] = {"filtered": "refusal", "truncated": "length"}
+_GENERATED = OutputColumns.model_fields["generated"].default
 _TABLE_FILE = re.compile(r"\.(csv|tsv|tab|xlsx|xlsm)\b", re.IGNORECASE)
 
 
@@ -64,13 +72,42 @@ def context(cells: Cells) -> str:
     return "\n".join(text for text in map(as_text, items) if text.strip())
 
 
-def recorded(cells: Cells, eval_type: EvalType, keys: Keys, place: str) -> list[str]:
+def recorded(
+    cells: Cells, eval_type: EvalType, keys: Keys, place: str
+) -> tuple[list[str], list[Ending] | None]:
+    """The replies, and how they ended unless all simply stopped."""
     value = cells.need("prediction")
     if _spells_samples(value, keys, cells.evaluator.dataset, place):
         value = as_list(value)
     if not isinstance(value, list) or eval_type.is_one_reply(value):
         value = [value]
-    return [eval_type.reply(cells, keys, sample) for sample in value or [None]]
+    samples = value or [None]
+    endings = _as_flagged(cells, len(samples)) or list(map(_ending, samples))
+    replies = [eval_type.reply(cells, keys, sample) for sample in samples]
+    return replies, endings if set(endings) != {"stop"} else None
+
+
+def _ending(reply: Any) -> Ending:
+    """A whole message says why it ended."""
+    reason = reply.get("stop_reason") or reply.get("finish_reason") if isinstance(reply, dict) else None
+    if reason and str(reason) not in _ENDINGS:
+        raise InvalidRow(
+            "unknown_ending", f"the recorded reply ended with {reason!r:.80}, which is not known"
+        )
+    return _ENDINGS[reason] if reason else "stop"
+
+
+def _as_flagged(cells: Cells, count: int) -> list[Ending]:
+    """For a samples.jsonl that is scored again, from the flags that it got the first time."""
+    column = str(cells.evaluator.dataset.keys["prediction"])
+    if not column.startswith(_GENERATED):
+        return []
+    flags = as_list(cells.columns.get("eval_flags" + column.removeprefix(_GENERATED))) or []
+    endings = [ending for flag, ending in _FLAGS.items() if flag in flags]
+    if endings and count > 1:
+        message = "some of its replies were stopped, and the file does not say which; run the model again"
+        raise InvalidRow("unknown_ending", message)
+    return endings[:1]
 
 
 def human_label(cells: Cells) -> bool | None:

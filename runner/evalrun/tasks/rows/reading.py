@@ -89,7 +89,7 @@ class RowReader:
             self._fill(row, cells, pins_images)
         except InvalidRow as cause:
             row.refuse(cause)
-            row.id = digest(record.columns)
+            row.id = row.id or digest(record.columns)
         return row
 
     def _fill(self, row: Row, cells: Cells, pins_images: bool) -> None:
@@ -108,8 +108,6 @@ class RowReader:
                 )
                 keys |= {"images": hashes} if hashes else {}
         row.keys = keys | {"context": common_keys.context(cells)} | self._type.read(cells)
-        if "prediction" in self._dataset.keys:
-            row.recorded = common_keys.recorded(cells, self._type, row.keys, row.place)
         if "humanLabel" in self._dataset.keys:
             row.human_label = common_keys.human_label(cells)
         # Predictions and other columns are left out, so that two models' files pair up row by row.
@@ -117,6 +115,10 @@ class RowReader:
         row.id = digest(
             [{key: value for key, value in row.keys.items() if value not in (None, "", [])}, shown]
         )
+        if "prediction" in self._dataset.keys:
+            row.has_failed = True
+            row.recorded, row.recorded_endings = common_keys.recorded(cells, self._type, row.keys, row.place)
+            row.has_failed = False
 
     def _note_seen_keys(self, cells: Cells) -> None:
         """An optional key may be absent from some rows, but a column that no row has is a typo."""

@@ -1,11 +1,12 @@
 """A row as the plan stores it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from evalrun.core.errors import InvalidRow
 
 EMPTY_TEXT = "empty_text"
+Ending = Literal["stop", "length", "refusal"]
 
 
 @dataclass(slots=True)
@@ -20,6 +21,10 @@ class Row:
     cluster: str | None = None
     recorded: list[str] | None = None
     """The replies in the prediction column."""
+    recorded_endings: list[Ending] | None = None
+    """Where the file says that one of them was stopped."""
+    has_failed: bool = False
+    """It is invalid for its recorded reply, and so counts as a failed request, not as a bad row."""
     human_label: bool | None = None
     requests: dict[str, list[str]] = field(default_factory=dict)
     """For each way of asking, the keys of its requests."""

@@ -16,7 +16,7 @@ from inspect_ai.scorer._scorer import unique_scorer_name
 
 from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.inspect_ai import weights
-from evalrun.evaluators.inspect_ai.messages import Measured
+from evalrun.evaluators.inspect_ai.messages import FAILED, Measured
 from evalrun.evaluators.inspect_ai.metric_names import Place, is_spread, named
 from evalrun.evaluators.inspect_ai.worker import credit, snapshots
 from evalrun.evaluators.inspect_ai.worker.loading import Loaded
@@ -90,8 +90,10 @@ class _Metrics:
         raise InvalidInput(f"bounds of the scorer {scorer} must be two numbers, such as (1, 5).", "BadTask")
 
     def is_unscored(self, row: int) -> bool:
-        values = [each.score.value for epoch in self._rows[row] for each in epoch.values()]
-        return all(isinstance(value, float) and math.isnan(value) for value in values)
+        """By all its scorers, or by one that failed. Another may leave a row out on purpose."""
+        scores = [each.score for epoch in self._rows[row] for each in epoch.values()]
+        absent = [each for each in scores if isinstance(each.value, float) and math.isnan(each.value)]
+        return len(absent) == len(scores) or any(each.reason in FAILED for each in absent)
 
     def _read(self, id_: int | str, stored: dict[str, Any], live: dict[str, Any]) -> dict[str, SampleScore]:
         metadata = snapshots.kept(stored["metadata"], live)
