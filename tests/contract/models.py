@@ -49,6 +49,8 @@ def erratic(kind):
         if "judgement_result" in request.text:
             verdict = "AB"[chance[0] % 2] if kind.name == "arena" else chance[0] % 2 == 0
             return Said(json.dumps({"judgement_result": verdict})).reply(request)
+        if "You are rewriting" in request.text:
+            return Said(f"@total[{3 + chance[0] % 2}]").reply(request)
         if (row := row_of(request.text)) is None:
             return Said("Hello.").reply(request)
         return kind.says(row, chance[0] % 2 == 0, request.body.get("messages", [])).reply(request)
