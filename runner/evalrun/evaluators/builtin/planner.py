@@ -11,7 +11,7 @@ from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
 from evalrun.evaluators.builtin import checks
 from evalrun.evaluators.builtin.data_analysis.prompter import EpisodePrompter, Tables
-from evalrun.evaluators.builtin.metrics import MetricSet, sampling, with_sampling
+from evalrun.evaluators.builtin.metrics import MetricSet, custom, sampling, with_sampling
 from evalrun.evaluators.builtin.metrics.base import Metric
 from evalrun.evaluators.builtin.metrics.letters import has_letters
 from evalrun.evaluators.builtin.prompter import ASKED_IN_TURN, CHOICES_ADDED, NOTES, THOUGHT_CLOSED, Prompter
@@ -42,10 +42,10 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
     names = evaluator.metrics or [kind.default_metric(evaluator, first.keys), *kind.further_metrics]
     chosen = MetricSet(evaluator, names)
     checks.check_evaluator(evaluator, chosen.all, inputs.model)
-    # Beside recorded replies, other columns may be the model's too, such as its latency.
-    hashes_columns = not evaluator.is_recorded and any(map(chosen.is_custom, chosen.all))
+    own = [metric.grader.name for metric in chosen.all if metric.grader and chosen.is_custom(metric)]
     prompts, joint = _Prompts(evaluator, chosen.all, inputs), chosen.new_joint()
-    columns, sample_counts = ColumnHashes(), set[int]()
+    columns = ColumnHashes(custom.columns_named(evaluator, own) if evaluator.is_recorded else None)
+    sample_counts = set[int]()
 
     def requests(row: Row) -> dict[str, list[Request]]:
         for metric in chosen.all:
@@ -53,7 +53,7 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
         asked = prompts.requests(row)
         if joint:
             joint.observe(row)
-        if hashes_columns:
+        if own:
             columns.add(row)
         sample_counts.add(sampling.sample_count(row, evaluator))
         return asked
@@ -74,7 +74,11 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
         judged += names if joint and joint.check() else []
     except InvalidInput as refusal:
         return replace(outline, refusal=refusal)
-    data = RowData(tables=outline.files_hash and digest(outline.files_hash), columns=columns.named())
+    data = RowData(
+        tables=outline.files_hash and digest(outline.files_hash),
+        columns=columns.named(),
+        recorded_samples=max(sample_counts, default=1) if evaluator.is_recorded else 1,
+    )
     return replace(
         outline,
         state=data.model_dump_json(),

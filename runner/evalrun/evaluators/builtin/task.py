@@ -93,6 +93,7 @@ class EvalTypeScorer(Scorer):
     def setup(self) -> Setup:
         return Setup(
             rows={"the tables": self._data.tables} if self._data.tables else {},
+            generation={"the replies for each row": str(n)} if (n := self._data.recorded_samples) > 1 else {},
             metric_scoring={m.name: found for m in self._metrics.all if (found := self._scoring(m))},
         )
 
