@@ -87,9 +87,9 @@ def _script(model: PinnedModel, request: ConversationRequest) -> Script:
         asked = conversation.generation_request(
             model, messages, generation, request.sample, prompt, may_think=request.spare_thinking_tokens > 0
         )
-        generated = yield from ask(asked)
-        if isinstance(generated, Failure):
-            return generated
+        if isinstance(outcome := (yield from ask(asked)), Failure):
+            return outcome
+        generated = outcome
         reply = replies.read(generated, isinstance(asked.prompt, str) and opens_thinking(asked.prompt))
         # As chat templates do, later turns see the answer without the thinking.
         said = generated.text if generated.finish == "refusal" else reply.said
