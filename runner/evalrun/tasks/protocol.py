@@ -306,12 +306,15 @@ class Scorer(Protocol[Payload]):
 
     def check_setup(self) -> None:
         """Raises an EvalrunError where grading cannot work on this machine."""
+        return
 
     def load(self) -> None:
         """What every batch needs, outside any row's time limit. Only the timing depends on it."""
+        return
 
     def warm_up(self) -> None:
         """Slow imports that few rows need, for a second try of one that ran out of time."""
+        return
 
     def needs_time_limit(self) -> bool:
         """False where grading a row is always quick, so that it may run in the caller's process."""

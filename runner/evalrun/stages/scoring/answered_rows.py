@@ -1,6 +1,6 @@
 """Joining the plan's rows with the model's responses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import cast
 
@@ -13,7 +13,7 @@ from evalrun.plan.format import Plan
 from evalrun.stages.scoring.ledger import Ledger
 from evalrun.tasks.prompts import endings
 from evalrun.tasks.protocol import AnsweredRow
-from evalrun.tasks.rows.row import Row
+from evalrun.tasks.rows.row import Ending, Row
 from evalrun_api.evaluator import Evaluator
 
 
@@ -31,7 +31,8 @@ def gather(execution: Execution, plan: Plan, evaluator: Evaluator, ledger: Ledge
 
 def answered_row(row: Row, evaluator: Evaluator, response: Callable[[str], Response]) -> AnsweredRow:
     answered = AnsweredRow(row)
-    generated = list(map(Generated, row.recorded or [], row.recorded_endings or repeat("stop")))
+    ended: Iterable[Ending] = row.recorded_endings or repeat("stop")
+    generated = list(map(Generated, row.recorded or [], ended))
     try:
         responses = {name: [response(key) for key in keys] for name, keys in row.requests.items()}
         for name, group in responses.items():
