@@ -14,6 +14,7 @@ from evalrun.cache import encoding
 from evalrun.core.errors import Unavailable
 from evalrun.core.requests import Generated
 from evalrun.core.tool_calls import PROBE_TOOL
+from evalrun.engines.account import Entry
 from evalrun.engines.openai import outages, replies, retry, token_bounds
 from evalrun.engines.openai.errors import CallError
 from tests.support.endpoint import DROP, Reply, ScriptedEndpoint, chat, error, response
@@ -112,7 +113,9 @@ def test_a_reply_with_any_value_in_any_place_is_refused_or_can_be_stored(value, 
         )
     for parent, key in list(places(body)):
         kept, parent[key] = parent[key], value
-        assert all(0 <= count <= 10**10 for count in token_bounds.charged(body) or ())
+        entry = token_bounds.added(Entry(role="model"), token_bounds.charged(body) or replies.Usage())
+        counts = entry.prompt_tokens, entry.output_tokens, entry.cached_tokens, entry.written_tokens
+        assert all(0 <= count <= 10**10 for count in counts)
         with suppress(CallError):
             if isinstance(outcome := replies.generated(replies.parse(body, route), 32), Generated):
                 json.dumps(encoding.encode(outcome), allow_nan=False)

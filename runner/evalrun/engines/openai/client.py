@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, assert_never
 
 from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.core.requests import (
@@ -141,10 +141,13 @@ class Client:
 
     async def _try(self, plain: Request, policy: RetryPolicy) -> None:
         with suppress(_NoAnswer):
-            if isinstance(plain, GenerationRequest):
-                await self._fitted(plain, policy)
-            else:
-                await self.retrier.call(plain, self._parse, policy)
+            match plain:
+                case GenerationRequest():
+                    await self._fitted(plain, policy)
+                case LikelihoodRequest() | RollingRequest():
+                    await self.retrier.call(plain, self._parse, policy)
+                case _:
+                    assert_never(plain)
 
     async def _probe_before_buying(self, request: Request) -> None:
         """A batch would take hours to say what the model refuses."""
@@ -170,11 +173,15 @@ class Client:
         return errors.run_error(error, request, self._config, self.retrier.sender.address)
 
     async def _answer(self, request: Request) -> Outcome:
-        if isinstance(request, GenerationRequest):
-            return await self._generate(request) if request.prompt else EMPTY_PROMPT
-        if isinstance(request, RollingRequest):
-            return await self._roll(request)
-        return await self._score(request)
+        match request:
+            case GenerationRequest():
+                return await self._generate(request) if request.prompt else EMPTY_PROMPT
+            case RollingRequest():
+                return await self._roll(request)
+            case LikelihoodRequest():
+                return await self._score(request)
+            case _:
+                assert_never(request)
 
     async def _generate(self, request: GenerationRequest) -> Generated:
         reply = await (self._continue if isinstance(request.prompt, str) else self._chat)(request)
@@ -311,7 +318,7 @@ class Client:
 
 def _plainest(request: Request, is_quick: bool, with_stops: bool) -> Request:
     if not isinstance(request, GenerationRequest):
-        return LikelihoodRequest(PLAIN_PROMPT, "", getattr(request, "templated", False))
+        return LikelihoodRequest(PLAIN_PROMPT, "", lessons.is_templated(request))
     plain = replace(_plain_generation(request), stop=request.stop if with_stops else ())
     return (
         replace(plain, max_tokens=min(16, request.max_tokens or 16), thinking_tokens=0) if is_quick else plain
@@ -328,6 +335,6 @@ def _plain_generation(request: GenerationRequest) -> GenerationRequest:
 def _settings(request: Request) -> str:
     """What a server might refuse in a request, apart from its text."""
     if not isinstance(request, GenerationRequest):
-        return repr(getattr(request, "templated", False))
+        return repr(lessons.is_templated(request))
     kind = type(request.prompt).__name__ + " with tools" * bool(request.tools)
     return repr(replace(request, prompt=kind, seed=0, sample=0, draw="", tools=()))

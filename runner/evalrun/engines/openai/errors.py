@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
-from typing import Any
+from typing import Any, assert_never
 
 from evalrun.core.errors import EvalrunError, InvalidInput, RunFailed, Unavailable
-from evalrun.core.requests import Failure, GenerationRequest, Request, RollingRequest
+from evalrun.core.requests import Failure, GenerationRequest, LikelihoodRequest, Request, RollingRequest
 from evalrun.engines.base import EngineConfig
 
 
@@ -258,9 +258,15 @@ def run_error(error: CallError, request: Request, config: EngineConfig, address:
     if error.kind is ErrorKind.NO_MODEL:
         advice = "Check the model's name; on Azure it is the deployment's."
         return InvalidInput(f"{address} has no model {config.model.name} {said}. {advice}", "ModelNotFound")
-    if isinstance(request, GenerationRequest):
-        return _generation_refused(error, request, address)
-    code = "ppl_unavailable" if isinstance(request, RollingRequest) else "ll_unavailable"
+    match request:
+        case GenerationRequest():
+            return _generation_refused(error, request, address)
+        case LikelihoodRequest():
+            code = "ll_unavailable"
+        case RollingRequest():
+            code = "ppl_unavailable"
+        case _:
+            assert_never(request)
     message = f"{code}: {address} gives no log-likelihoods of a prompt {said}."
     return InvalidInput(message, "LikelihoodUnavailable")
 

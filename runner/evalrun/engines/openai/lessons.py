@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from evalrun.core.errors import RunFailed
 from evalrun.core.hashing import digest
 from evalrun.core.records import Records
-from evalrun.core.requests import GenerationRequest, Request
+from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request, RollingRequest
 
 
 class Lessons(BaseModel):
@@ -23,10 +23,14 @@ class Lessons(BaseModel):
 def topic(request: Request) -> str:
     """Lessons hold for requests of one topic, so that no body depends on which evaluator came first."""
     if not isinstance(request, GenerationRequest):
-        return f"echo {getattr(request, 'templated', False)}"
+        return f"echo {is_templated(request)}"
     form = isinstance(request.prompt, str), request.templated, bool(request.tools)
     effort = (request.body or {}).get("reasoning_effort")
     return repr((form, request.temperature, request.top_p, request.optional_sampling, effort))
+
+
+def is_templated(scored: LikelihoodRequest | RollingRequest) -> bool:
+    return isinstance(scored, LikelihoodRequest) and scored.templated
 
 
 def stored(records: Records, request: Request) -> Lessons | None:

@@ -13,7 +13,8 @@ from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.engines.account import HEARTBEAT_SECONDS, Account, Entry, Funds, fits
 from evalrun.engines.openai import token_bounds
 from evalrun.engines.openai.errors import CallError, ErrorKind
-from evalrun.engines.openai.token_bounds import Tokens
+from evalrun.engines.openai.replies import Usage
+from evalrun_api.summary import TokenUse
 
 T = TypeVar("T")
 _SAVE_SECONDS = 1
@@ -24,7 +25,7 @@ _MOST_AHEAD, _SHARE_OF_FREE = 0.02, 0.125
 class Meter:
     def __init__(self, account: Account) -> None:
         self._account, self._prices, self._name = account, account.prices[account.role], uuid.uuid4().hex
-        self._tokens, self._unconfirmed, self._ceiling = Tokens(), 0.0, 0.0
+        self._counted, self._unconfirmed, self._ceiling = Entry(role=account.role), 0.0, 0.0
         self._in_flight: dict[object, float] = {}
         self._hidden_tokens = 0
         """What the server has been seen to add to a prompt beyond the bound."""
@@ -48,12 +49,13 @@ class Meter:
             if charged := token_bounds.charged(error.body):
                 raise
             # A call that timed out or broke off may have been answered, and charged.
-            charged = Tokens() if error.status >= 300 or error.kind is ErrorKind.UNREACHABLE else None
+            charged = Usage() if error.status >= 300 or error.kind is ErrorKind.UNREACHABLE else None
             if error.kind is ErrorKind.OUT_OF_TOKENS:
-                charged, uncounted = Tokens(output=bound.output), self._most(Tokens(bound.prompt))
+                charged = Usage(completion_tokens=bound.output)
+                uncounted = self._most(TokenUse(prompt=bound.prompt))
             raise
         except InvalidInput:  # it was never sent
-            charged = Tokens()
+            charged = Usage()
             raise
         finally:
             self._unconfirmed += uncounted
@@ -71,20 +73,20 @@ class Meter:
             await self._stored(self._account.write, self._name, self._entry(None))
         self._thread.shutdown()
 
-    def _most(self, bound: Tokens) -> float:
+    def _most(self, bound: TokenUse) -> float:
         return self._prices.most(bound.prompt + self._hidden_tokens, bound.output)
 
-    def _settle(self, call: object, bound: Tokens, charged: Tokens | None) -> None:
+    def _settle(self, call: object, bound: TokenUse, charged: Usage | None) -> None:
         most = self._in_flight.pop(call)
         if charged is None:
             self._unconfirmed += most
         else:
-            self._tokens = self._tokens.plus(charged)
-            self._hidden_tokens = max(self._hidden_tokens, charged.prompt - bound.prompt)
+            self._counted = token_bounds.added(self._counted, charged)
+            self._hidden_tokens = max(self._hidden_tokens, (charged.prompt_tokens or 0) - bound.prompt)
         self._settled.set()
 
     def _committed(self) -> float:
-        return self._prices.of(*self._tokens) + self._unconfirmed + sum(self._in_flight.values())
+        return self._account.cost(self._counted) + self._unconfirmed + sum(self._in_flight.values())
 
     async def _has_room(self, most: float) -> bool:
         cap = self._account.lowest_cap
@@ -129,15 +131,7 @@ class Meter:
                     saved, saved_at = entry, time.monotonic()
 
     def _entry(self, ceiling: float | None) -> Entry:
-        return Entry(
-            role=self._account.role,
-            prompt_tokens=self._tokens.prompt,
-            cached_tokens=self._tokens.cached,
-            written_tokens=self._tokens.written,
-            output_tokens=self._tokens.output,
-            unconfirmed=self._unconfirmed,
-            ceiling=ceiling,
-        )
+        return self._counted.model_copy(update={"unconfirmed": self._unconfirmed, "ceiling": ceiling})
 
     async def _stored(self, function: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

@@ -5,8 +5,8 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
-from itertools import count
 
+from evalrun.core import retries
 from evalrun.engines.openai import retry
 from evalrun.engines.openai.errors import TRANSIENT, CallError
 from evalrun_api.model import Endpoint
@@ -25,21 +25,21 @@ class Outages:
 
     async def until_up(self, probe: Callable[[], Awaitable[object]]) -> None:
         """Raises the probe's last error if it does not come to work."""
-        since, allowed = time.monotonic(), 0.0
-        for failed in count():
-            try:
-                await probe()
-            except CallError as error:
-                if (seconds := self._patience(error)) > allowed:
-                    allowed = seconds
-                    log.info("%s is down (%s). Waiting up to %d s.", self._address, error.message, allowed)
-                is_over = failed >= retry.BRIEF_RETRIES and time.monotonic() - since >= allowed
-                if error.kind not in TRANSIENT or is_over:
-                    raise
-                await asyncio.sleep(min(_LONGEST_PAUSE_SECONDS, retry.delay(min(failed, 16))))
-            else:
-                self.ended += bool(failed)
-                return
+        since, allowed, was_down = time.monotonic(), 0.0, False
+
+        def pause(error: CallError, earlier: int) -> float | None:
+            nonlocal allowed, was_down
+            was_down = True
+            if (seconds := self._patience(error)) > allowed:
+                allowed = seconds
+                log.info("%s is down (%s). Waiting up to %d s.", self._address, error.message, allowed)
+            is_over = earlier >= retry.BRIEF_RETRIES and time.monotonic() - since >= allowed
+            if error.kind not in TRANSIENT or is_over:
+                return None
+            return min(_LONGEST_PAUSE_SECONDS, retry.delay(min(earlier, 16)))
+
+        await retries.call_async(probe, CallError, pause, asyncio.sleep)
+        self.ended += was_down
 
     def _patience(self, error: CallError) -> float:
         is_loading = error.status == 503 and _LOADING.search(error.message)

@@ -4,15 +4,15 @@ import logging
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, assert_never
 
 from evalrun.core.errors import InvalidInput
-from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
+from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request, RollingRequest
 from evalrun.core.tool_calls import PROBE_NAME, sent_name
 from evalrun.engines.description import NOT_GREEDY
 from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
-from evalrun.engines.openai.lessons import Lessons, topic
+from evalrun.engines.openai.lessons import Lessons, is_templated, topic
 from evalrun_api.model import OPTIONAL_SAMPLING, Model
 
 log = logging.getLogger(__name__)
@@ -73,11 +73,15 @@ class BodyBuilder:
 
     def build(self, request: Request) -> Call:
         lessons = self.lessons[topic(request)]
-        if isinstance(request, GenerationRequest):
-            return self._generating(request, lessons)
-        text = (
-            request.context + request.continuation if isinstance(request, LikelihoodRequest) else request.text
-        )
+        match request:
+            case GenerationRequest():
+                return self._generating(request, lessons)
+            case LikelihoodRequest():
+                text = request.context + request.continuation
+            case RollingRequest():
+                text = request.text
+            case _:
+                assert_never(request)
         fields = {
             "prompt": text,
             "echo": True,
@@ -85,7 +89,7 @@ class BodyBuilder:
             "max_tokens": lessons.echo_limit,
             "temperature": 0,
         }
-        fields |= {"add_special_tokens": False} if getattr(request, "templated", False) else {}
+        fields |= {"add_special_tokens": False} if is_templated(request) else {}
         # Sampling does not touch the values of an echoed prompt.
         changes = _changes(fields.keys() & lessons.dropped - _SAMPLING)
         return Call("/completions", self._body(fields, lessons.dropped), changes)

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
+from evalrun.core import retries
 from evalrun.core.errors import Unavailable
 from evalrun.core.requests import Request
 from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
@@ -59,22 +60,14 @@ class Retrier:
         )
 
     async def call(self, request: Request, read: Reader[T], policy: RetryPolicy) -> T:
-        failures, throttles = count(), count()
-        while True:
-            try:
-                return await self._attempt(request, read, policy, throttles)
-            except _Resend:
-                continue
-            except CallError as error:
-                failed = next(failures)
-                if error.kind not in TRANSIENT or failed >= self._retries(error, policy):
-                    raise
-                await self._back_off(error, failed)
+        attempt = partial(self._attempt, request, read, policy, count())
+        return await retries.call_async(attempt, CallError, partial(self._pause, policy), self._back_off)
 
-    def _retries(self, error: CallError, policy: RetryPolicy) -> int:
-        if error.kind is ErrorKind.THROTTLED or (self.is_silence(error) and not policy.is_probe):
-            return 0
-        return policy.retries
+    def _pause(self, policy: RetryPolicy, error: CallError, earlier: int) -> float | None:
+        is_futile = error.kind is ErrorKind.THROTTLED or (self.is_silence(error) and not policy.is_probe)
+        if error.kind not in TRANSIENT or is_futile or earlier >= policy.retries:
+            return None
+        return self._delay(error, earlier)
 
     def is_silence(self, error: CallError) -> bool:
         """Nothing has ever come back: better to test the endpoint now than to spend the retries."""
@@ -88,22 +81,22 @@ class Retrier:
             result = read(await self.sender.post(call, policy.seconds, in_batch=True), call)
             self.answered += 1
             return result
-        async with self._limiter.slot(policy.is_probe) as slot:
-            call = self.bodies.build(request)
-            try:
-                reply = await self.sender.post(call, policy.seconds)
-                result = read(reply, call)
-            except CallError as error:
-                if policy.is_probe and self.bodies.adapt(request, call, error):
-                    raise _Resend from error
-                if error.kind is ErrorKind.THROTTLED and (throttled := next(throttles)) < MOST_THROTTLES:
-                    self._slow_down(error, slot, throttled)
-                    raise _Resend from error
-                raise
-            self.answered += 1
-            self._throttled_since = None
-            self._limiter.speed_up()
-            return result
+        while True:  # a request that is adapted or throttled is sent again without spending a retry
+            async with self._limiter.slot(policy.is_probe) as slot:
+                call = self.bodies.build(request)
+                try:
+                    result = read(await self.sender.post(call, policy.seconds), call)
+                except CallError as error:
+                    if policy.is_probe and self.bodies.adapt(request, call, error):
+                        continue
+                    if error.kind is ErrorKind.THROTTLED and (throttled := next(throttles)) < MOST_THROTTLES:
+                        self._slow_down(error, slot, throttled)
+                        continue
+                    raise
+                self.answered += 1
+                self._throttled_since = None
+                self._limiter.speed_up()
+                return result
 
     def _slow_down(self, error: CallError, slot: int, throttled: int) -> None:
         now = time.monotonic()
@@ -115,10 +108,10 @@ class Retrier:
             log.info("%s limits the rate of requests; slowing down.", self.sender.address)
         self._limiter.slow_down(slot, self._delay(error, throttled))
 
-    async def _back_off(self, error: CallError, failed: int) -> None:
+    async def _back_off(self, seconds: float) -> None:
         self.backing_off += 1
         try:
-            await asyncio.sleep(self._delay(error, failed))
+            await asyncio.sleep(seconds)
         finally:
             self.backing_off -= 1
 
@@ -138,8 +131,4 @@ class Retrier:
 
 
 def delay(earlier: int) -> float:
-    return min(LONGEST_DELAY_SECONDS, FIRST_DELAY_SECONDS * 2.0**earlier) * random.uniform(0.5, 1)
-
-
-class _Resend(Exception):
-    """Send the request again without spending one of its retries."""
+    return retries.backoff(earlier, FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)

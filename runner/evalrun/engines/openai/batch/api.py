@@ -2,16 +2,15 @@
 
 import asyncio
 import json
-import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from itertools import count
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
 
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
+from evalrun.core import retries
 from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
 from evalrun.engines.openai.transport import Transport
 from evalrun_api.model import Endpoint
@@ -136,15 +135,12 @@ class BatchApi:
         return await self._retried(lambda: self._transport.call("GET", route, CREATE_SECONDS, **options))
 
     async def _retried(self, call: Callable[[], Awaitable[T]]) -> T:
-        failures = count()
-        while True:
-            try:
-                return await call()
-            except CallError as error:
-                if error.kind not in TRANSIENT or (failed := next(failures)) >= self._endpoint.max_retries:
-                    raise
-                delay = min(_LONGEST_DELAY_SECONDS, FIRST_DELAY_SECONDS * 2.0**failed)
-                await asyncio.sleep(delay * random.uniform(0.5, 1))
+        return await retries.call_async(call, CallError, self._pause, asyncio.sleep)
+
+    def _pause(self, error: CallError, earlier: int) -> float | None:
+        if error.kind not in TRANSIENT or earlier >= self._endpoint.max_retries:
+            return None
+        return retries.backoff(earlier, FIRST_DELAY_SECONDS, _LONGEST_DELAY_SECONDS)
 
 
 def _shaped(shape: type[Shape], body: Any) -> Shape:

@@ -16,7 +16,7 @@ from evalrun.engines.openai.batch.orders import Order, OrderBook
 from evalrun.engines.openai.batch.queue import QUEUE_IS_FULL, Queue
 from evalrun.engines.openai.batch.results import Results
 from evalrun.engines.openai.errors import CallError, ErrorKind
-from evalrun.engines.openai.token_bounds import Tokens
+from evalrun_api.summary import TokenUse
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ PROMPTLY_SECONDS, LOST_AFTER_SECONDS = 20, 120.0
 class Line(NamedTuple):
     route: str
     content: bytes
-    bound: Tokens
+    bound: TokenUse
 
 
 class Buyer:
@@ -70,16 +70,11 @@ class Buyer:
     async def keep_claim(self, order: Order) -> None:
         """Tells other pods that this one is still waiting for the batch."""
         if self._account and order.buyer == self._execution_id:
-            await asyncio.to_thread(self._account.write, _name(order), self._entry(ceiling=order.most_cost))
+            await asyncio.to_thread(self._account.write, _name(order), self._claim(order))
 
     async def settle(self, order: Order, results: Results) -> None:
         if self._account and order.buyer == self._execution_id:
-            entry = self._entry(
-                prompt_tokens=results.tokens.prompt,
-                cached_tokens=results.tokens.cached,
-                written_tokens=results.tokens.written,
-                output_tokens=results.tokens.output,
-            )
+            entry = results.counted.model_copy(update={"role": self._account.role})
             if results.uncounted:
                 rest = max(0, order.most_cost - self._account.cost(entry))
                 entry = entry.model_copy(update={"unconfirmed": rest})
@@ -100,7 +95,7 @@ class Buyer:
         return chosen
 
     async def _create(self, order: Order, route: str) -> None:
-        claim = _name(order), self._entry(ceiling=order.most_cost)
+        claim = _name(order), self._claim(order)
         is_claimed = not self._account or await asyncio.to_thread(self._account.claim, *claim)
         if not is_claimed or order.age > PROMPTLY_SECONDS:
             await self._withdraw(order)
@@ -128,10 +123,8 @@ class Buyer:
         prices = self._account.prices[self._account.role] if self._account else None
         return prices.most(line.bound.prompt, line.bound.output, in_batch=True) if prices else 0
 
-    def _entry(self, **fields: float) -> Entry:
-        return Entry.model_validate(
-            {"role": self._account.role if self._account else "", "in_batch": True, **fields}
-        )
+    def _claim(self, order: Order) -> Entry:
+        return Entry(role=self._account.role if self._account else "", in_batch=True, ceiling=order.most_cost)
 
 
 def _name(order: Order) -> str:

@@ -7,16 +7,16 @@ import weakref
 from typing import Any
 
 from evalrun.core.errors import Unavailable
+from evalrun.engines.account import Entry
 from evalrun.engines.openai import errors, token_bounds
 from evalrun.engines.openai.batch.api import Batch, BatchApi
-from evalrun.engines.openai.token_bounds import Tokens
 
 
 class Results:
     """Without `load`, those of a batch that has none."""
 
     def __init__(self) -> None:
-        self.tokens, self.uncounted = Tokens(), 0
+        self.counted, self.uncounted = Entry(role="", in_batch=True), 0
         """What the replies say that they cost, and how many do not say."""
         self.answered: set[str] = set()
         self._completed: set[str] = set()
@@ -57,7 +57,7 @@ class Results:
             if isinstance(body, dict) and _was_generated(status, body):
                 self.answered.add(call)
             if charged := token_bounds.charged(body):
-                self.tokens = self.tokens.plus(charged)
+                self.counted = token_bounds.added(self.counted, charged)
             elif call in self.answered or errors.status_of(status, body) == 200:
                 self.uncounted += 1
 
