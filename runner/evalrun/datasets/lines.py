@@ -3,7 +3,6 @@
 import codecs
 import math
 from collections.abc import Generator
-from typing import TextIO
 
 import charset_normalizer
 
@@ -17,18 +16,14 @@ _SAMPLE_SIZE = 2**16
 _FIX = "Save it as UTF-8, or set dataset.encoding (such as cp1252, cp1251, gbk or shift_jis)."
 
 
-def open_text(source: DataFile) -> TextIO:
+def read_lines(source: DataFile, longest: int = 0) -> Generator[str, None, None]:
     """Line ends stay as they are, and a byte-order mark is passed over."""
-    encoding = source.dataset.encoding or _encoding(source)
+    longest, encoding = longest or limits.ROW_SIZE, source.dataset.encoding or _encoding(source)
     try:
-        return source.path.open(encoding=encoding, newline="")
+        file = source.path.open(encoding=encoding, newline="")
     except LookupError:
         raise InvalidInput(f"dataset.encoding {encoding!r} is not a known text encoding. {_FIX}") from None
-
-
-def read_lines(source: DataFile, longest: int = 0) -> Generator[str, None, None]:
-    longest = longest or limits.ROW_SIZE
-    with open_text(source) as file:
+    with file:
         number = 1
         try:
             line = file.readline(longest + 1).removeprefix("\ufeff")
@@ -48,13 +43,8 @@ def _lines_before(error: UnicodeError) -> int:
 
 
 def _encoding(source: DataFile) -> str:
-    # The library's own ranking takes UTF-8 with signs such as ∫ for Windows-1252, so ours is the order.
-    matches = charset_normalizer.from_bytes(
-        _sample(source), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    plausible = [each for each in matches if each.bom or each.encoding == "utf_8" or each.chaos < _MOST_CHAOS]
-    match = min(plausible, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if match is None:
+    match = charset_normalizer.from_bytes(_sample(source), cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    if match is None or (not match.bom and match.chaos >= _MOST_CHAOS):
         raise InvalidInput(f"{source.name} is not UTF-8, UTF-16 or Windows-1252 text. {_FIX}")
     if match.encoding == "cp1252":
         source.warn(source.name, "read as Windows-1252; set dataset.encoding if it is something else")
@@ -62,11 +52,14 @@ def _encoding(source: DataFile) -> str:
 
 
 def _sample(source: DataFile) -> bytes:
-    """The first block that says anything about the encoding, ending on a whole character."""
+    """The first block that says anything about the encoding, ending on a whole character.
+
+    The mark before it makes valid UTF-8 count as UTF-8. Unmarked, signs such as ∫ pass for Windows-1252.
+    """
     with source.path.open("rb") as file:
         while block := file.read(_SAMPLE_SIZE):
             if file.tell() == len(block) and block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 return block[:4]
             if not block.isascii():
-                return block + file.readline(limits.ROW_SIZE)
+                return codecs.BOM_UTF8 + block + file.readline(limits.ROW_SIZE)
     return b""
