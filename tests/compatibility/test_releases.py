@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import evalrun
+from evalrun.results import reading, sinks
+from evalrun.storage import Storage
 from evalrun_api.execution import execution_id
 from evalrun_operator.fleet.reconcile import FleetObserved, decide
 from evalrun_operator.fleet.resource import Fleet
@@ -21,6 +23,7 @@ from tests.support.runs import command
 from tests.support.viewer import viewer
 
 RELEASES = sorted(Path(__file__).with_name("releases").iterdir())
+SUMMARIES = sorted(Path(__file__).parent.rglob("summary.json"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -64,6 +67,20 @@ def test_its_results_and_votes_open(release):
     with viewer("store") as url:
         link = re.search(r'href="(/arena\?[^"]+)', urllib.request.urlopen(f"{url}/arenas").read().decode())[1]
         assert b"human 2" in urllib.request.urlopen(url + link.replace("&amp;", "&")).read()
+
+
+def without_additions(written, stored):
+    if isinstance(stored, dict):
+        return {name: without_additions(written[name], part) for name, part in stored.items()}
+    if isinstance(stored, list):
+        return [without_additions(*pair) for pair in zip(written, stored, strict=True)]
+    return written
+
+
+@pytest.mark.parametrize("file", SUMMARIES, ids=lambda file: file.parents[1].name)
+def test_a_stored_summary_is_written_back_without_loss(file):
+    stored, summary = json.loads(file.read_text()), reading.load(Storage(), str(file)).summary
+    assert without_additions(json.loads(sinks.as_json(summary)), stored) == stored
 
 
 def test_its_finished_resources_are_left_as_they_are(release):
