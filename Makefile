@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo demo-cluster demo-cluster-down test lint tools minio e2e nightly chaos bench gpu-check gpu-wheels vllm-check generate locks manifests
+.PHONY: setup demo demo-cluster demo-cluster-down test test-quick test-slow test-models test-others contract lint tools minio e2e nightly chaos bench gpu-check gpu-wheels vllm-check generate locks manifests
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml scripts/install-torch.sh
+.venv/torch: scripts/install-torch.sh
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("evalrun needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	sh scripts/install-torch.sh $(BIN)/python
+	touch $@
+
+.venv/installed: .venv/torch pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[torch,mistral,analysis,operator,mlflow,wandb,lm-eval,inspect,gcs,azure,dev]'
 	touch $@
 
-demo: setup
+# Python compiles the few modules that the demo imports, which is quicker than pip compiling them all.
+.venv/demo: .venv/torch pyproject.toml
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[torch]'
+	touch $@
+
+demo: .venv/demo
 	$(BIN)/evalrun run -f examples/quickstart.yaml
 
 demo-cluster: setup minio
@@ -28,8 +36,26 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/python -m pytest
+test: setup
+	$(MAKE) --jobs 2 --output-sync lint test-quick
+
+test-quick: setup
+	$(BIN)/python -m pytest -m 'not slow'
+
+# In two halves, side by side.
+MODEL_TESTS := tests/engines tests/evaluators tests/inspect_tasks tests/integrations tests/launch
+test-slow: setup
+	OMP_WAIT_POLICY=PASSIVE $(MAKE) --jobs 2 --keep-going --output-sync test-models test-others
+
+test-models: setup
+	$(BIN)/python -m pytest -m slow $(MODEL_TESTS)
+
+test-others: setup
+	$(BIN)/python -m pytest -m slow $(addprefix --ignore ,$(MODEL_TESTS))
+
+# Every field of the spec on every kind of task. test-slow tries each field on one.
+contract: setup
+	EVALRUN_WHOLE_CONTRACT=1 $(BIN)/python -m pytest tests/contract
 
 # Programs that some tests need and skip without. They take micromamba and npm.
 tools: minio .tools/templates .tools/torchvision

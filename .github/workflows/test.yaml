@@ -34,4 +34,4 @@ jobs:
         run: |
           sudo apt-get update -qq
           make setup tools
-      - run: make test
+      - run: make test test-slow

@@ -72,7 +72,7 @@ def test_the_workflows_pass_actionlint():
 
 def test_on_github_only_the_tests_on_public_data_may_skip(monkeypatch):
     job = YAML(typ="safe").load(ROOT / ".github/workflows/test.yaml")["jobs"]["test"]
-    assert job["steps"][-1] == {"run": "make test"}
+    assert job["steps"][-1] == {"run": "make test test-slow"}
     monkeypatch.setenv("CI", "true")
     for name in ("EVALRUN_TEST_DATA", *job["env"]):
         monkeypatch.delenv(name, raising=False)
