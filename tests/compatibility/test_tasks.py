@@ -4,6 +4,9 @@ import shutil
 from pathlib import Path
 
 import evalrun
+from evalrun.launch import manifest
+from evalrun.plan.execution import Execution
+from evalrun.stages import score
 from tests.support.runs import command
 
 
@@ -21,3 +24,14 @@ def test_its_result_opens_and_its_responses_are_reused(tmp_path, monkeypatch):
     assert scores() == expected
     assert command("run", "-f", "run.yaml", "--json").summary["requests"]["computed"] == 0
     assert scores() == expected
+
+
+def test_its_plan_is_scored_with_the_task_files_that_it_holds(tmp_path, monkeypatch):
+    """As when the runner is upgraded between two stages."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("tasks-0.2.0"), tmp_path / "release"))
+    execution = Execution(manifest.load(Path("run.yaml")), "c103f7b2ccb57ca9")
+    Path(execution.uri("summary.json")).unlink()
+    shutil.rmtree("tasks")
+
+    [metric] = score.run(execution, lambda _: None).evaluators["own"].metrics.values()
+    assert metric.value == 1

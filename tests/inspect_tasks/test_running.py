@@ -1,9 +1,11 @@
 """What a task of Inspect gains here, and what is refused."""
 
 import json
+import zipfile
 
 import pytest
 
+from evalrun.storage import Storage
 from tests.support import lm_eval_data, models
 from tests.support.endpoint import ScriptedEndpoint, chat, error
 from tests.support.inspect_tasks import asked, erratic, task
@@ -86,3 +88,14 @@ def test_a_task_of_inspect_evals_runs_without_a_manifest(bench, data, monkeypatc
     with ScriptedEndpoint(reply) as server:
         line = f"run --model m --endpoint {server.url} --inspect inspect_evals/gsm8k --limit 4 --json"
         assert command(*line.split()).values["accuracy"] == 0.75
+
+
+def test_a_task_in_a_bucket_travels_with_the_plan(bench, server, bucket):
+    for file in (bench.folder / "tasks").glob("*.py"):
+        Storage().write(f"{bucket}/tasks/{file.name}", file)
+    local = bench.run(task("doubted", {"count": 3}), model=served(server), output={"uri": "local"})
+    remote = {"inspect": {"task": f"{bucket}/tasks/tasks.py@doubted", "args": {"count": 3}}}
+
+    assert bench.run(remote, model=served(server)).values == local.values
+    [archive] = bench.folder.glob("out/**/*.files.zip")
+    assert "sums.py" in zipfile.ZipFile(archive).namelist()

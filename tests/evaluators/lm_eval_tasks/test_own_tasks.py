@@ -349,3 +349,19 @@ def test_a_thinking_model_has_room_to_think_and_only_its_answer_is_scored(own, b
 def test_lm_evals_warnings_reach_the_summary(own):
     own.write("own.yaml", PLAIN.replace('until: ["."], ', ""))
     assert any("No `until`" in each for each in own.run().result["warnings"])
+
+
+def test_a_gate_on_a_figure_of_the_whole_corpus_pairs_rows_by_their_content(own):
+    own.write("own.yaml", PLAIN + "metric_list: [{metric: chrf}]")
+    own.write("test.jsonl", lines(41, "yes indeed"))
+    own.reply = lambda _: completion("yes indeed")
+    assert own.run().values == {"chrf": 100}
+
+    own.edit("own.yaml", "Q:", "Question:")
+    own.write("test.jsonl", "".join(reversed(lines(40, "yes indeed").splitlines(keepends=True))))
+    own.reply = lambda request: completion("yes indeed" if number(request) % 2 else "no")
+    run = own.run(gates=[{"evaluator": "own", "metric": "chrf", "maxDrop": 1, "baseline": {"run": "run-1"}}])
+
+    [gate] = run.summary["gates"]
+    assert gate["verdict"] == "failed"
+    assert f"a drop of {100 - run.values['chrf']:.4g} on 40 paired rows" in gate["message"]
