@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import evalrun
-from evalrun.launch import manifest
+from evalrun.launch import manifest, suites
 from evalrun.plan.execution import Execution
 from evalrun.stages import score
 from tests.support.runs import command
@@ -29,7 +29,7 @@ def test_its_result_opens_and_its_responses_are_reused(tmp_path, monkeypatch):
 def test_its_plan_is_scored_with_the_task_files_that_it_holds(tmp_path, monkeypatch):
     """As when the runner is upgraded between two stages."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("tasks-0.2.0"), tmp_path / "release"))
-    execution = Execution(manifest.load(Path("run.yaml")), "c103f7b2ccb57ca9")
+    execution = Execution(suites.expanded(manifest.load(Path("run.yaml"))), "c103f7b2ccb57ca9")
     Path(execution.uri("summary.json")).unlink()
     shutil.rmtree("tasks")
 
