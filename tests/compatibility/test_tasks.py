@@ -6,7 +6,7 @@ from pathlib import Path
 import evalrun
 from evalrun.launch import manifest, suites
 from evalrun.plan.execution import Execution
-from evalrun.stages import score
+from evalrun.stages import infer, score
 from tests.support.runs import command
 
 
@@ -33,5 +33,6 @@ def test_its_plan_is_scored_with_the_task_files_that_it_holds(tmp_path, monkeypa
     Path(execution.uri("summary.json")).unlink()
     shutil.rmtree("tasks")
 
+    infer.run(execution, lambda _: None)  # it replays the dialogues from their stored turns
     [metric] = score.run(execution, lambda _: None).evaluators["own"].metrics.values()
     assert metric.value == 1

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from evalrun import code
 from evalrun.core.errors import InvalidInput
@@ -29,9 +29,10 @@ from evalrun_api.gate import Gate
 from evalrun_api.summary import EvaluatorResult
 
 if TYPE_CHECKING:
+    from evalrun.evaluators.lm_eval.grading import Prefiltered
     from evalrun.evaluators.lm_eval.scorer import Harness
 
-_Answered = AnsweredRow["Prefiltered"]
+_Answered: TypeAlias = "AnsweredRow[Prefiltered]"
 
 
 def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
