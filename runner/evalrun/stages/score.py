@@ -121,7 +121,7 @@ def _summary(
     is_drawn = any(NOT_GREEDY in warning for warning in model.warnings())
     return Summary(
         uri=execution.uri(reading.SUMMARY_FILE),
-        provenance=provenance.of(execution, plan, tasks, model.effort(), is_drawn).model_dump(),
+        provenance=provenance.of(execution, plan, tasks, model.effort(), is_drawn).model_dump(mode="json"),
         requests=model.counts(),
         tokens=model.spent(),
         judge_requests=judge.counts() if judge else None,
