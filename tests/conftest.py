@@ -10,6 +10,40 @@ os.environ.update(needs.QUIET_ENVIRONMENT)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+# Below tests/, the starts of the paths that `make test` leaves to `make test-slow`.
+SLOW = (
+    *(
+        "conversations/",
+        "benchmarks/",
+        "contract/",
+        "evaluators/",
+        "inspect_tasks/",
+        "integrations/",
+        "viewer/",
+    ),
+    *("answers/test_known", "answers/test_odd", "cache/test_index", "code/test_known", "code/test_stdin"),
+    *("datasets/test_fuzz", "deploy/test_private", "deploy/test_release", "docs/", "engines/", "launch/"),
+    *("metrics/arena/", "metrics/test_known", "models/test_raw", "results/test_trackers", "storage/"),
+    *(
+        "stages/test_cost",
+        "stages/test_early",
+        "stages/test_faults",
+        "stages/test_nodes",
+        "stages/test_reuse",
+    ),
+    *("tasks/test_dialogues", "tasks/test_endings", "tasks/test_images", "tasks/test_prompts"),
+)
+QUICK_AMONG_THEM = ("engines/test_openai", "launch/test_suites", "launch/test_yaml")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        path = item.nodeid.removeprefix("tests/")
+        runs_a_model = any(map(item.get_closest_marker, ("model", "vllm")))
+        if runs_a_model or (path.startswith(SLOW) and not path.startswith(QUICK_AMONG_THEM)):
+            item.add_marker("slow")
+
 
 @pytest.fixture(scope="session")
 def data():

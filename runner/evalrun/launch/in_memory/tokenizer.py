@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import constants
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from evalrun.core.errors import InvalidInput
@@ -103,9 +104,25 @@ def _configs(model: Any) -> dict[str, str]:
 def _named(given: str | os.PathLike[str] | None, model: Any) -> Any:
     if not (name := os.fspath(given or model.name_or_path)):
         raise InvalidInput(f"The model was not loaded from a folder or the hub. {_ADVICE}", "NoTokenizer")
-    revision = None if given else getattr(model.config, "_commit_hash", None)
+    revision = None if given or os.path.isdir(name) else _revision(name, _cached_revisions(name))
     files = sorted(each for each in Path(name).iterdir() if each.is_file()) if os.path.isdir(name) else []
     return _loaded(name, revision, tuple((each.absolute(), each.stat().st_ctime_ns) for each in files))
+
+
+def _cached_revisions(name: str) -> tuple[str, ...]:
+    repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    return tuple(sorted(each.parent.name for each in repository.glob("snapshots/*/config.json")))
+
+
+@lru_cache(_MOST_KEPT)
+def _revision(name: str, cached: tuple[str, ...]) -> str | None:
+    """A model does not remember its revision, but it came from the cache, so it is one of those there."""
+    if len(cached) > 1:
+        loaded = (_loaded(name, each, ()) for each in cached)
+        if len({ascii([sorted(each.get_vocab().items()), each.chat_template]) for each in loaded}) > 1:
+            message = f"The cached revisions of {name} have different tokenizers. {_ADVICE}"
+            raise InvalidInput(message, "NoTokenizer")
+    return cached[0] if cached else None
 
 
 @lru_cache(_MOST_KEPT)

@@ -17,22 +17,6 @@ from evalrun_api.model import Judge
 from evalrun_api.provenance import Setup
 
 _LONGEST_SHOWN = 60
-<<<<<<< HEAD
-=======
-_NO_PART = ""
-_FIELDS = {
-    "rows": "dataset.limit dataset.sample clusterBy",
-    "prompts": "prompt agent.protocol inspect.args inspect.config.system_message"
-    " lmEval.numFewshot lmEval.applyChatTemplate lmEval.fewshotAsMultiturn",
-    "generation": "generation agent.maxSteps inspect.config lmEval.genKwargs",
-    "environment": "codeExecution.device",
-    # They shape no figure, or choose metrics, or only say where something lies whose content is recorded.
-    _NO_PART: "label benchmark definition suite overall weight maxInvalid outputColumns metrics groupBy"
-    " useSemanticJudge dataset mirror prompt.fewShot.uri lmEval.includePath inspect.task arena.entrants",
-}
-PARTS = {field: part for part, fields in _FIELDS.items() for field in fields.split()}
-"""By an evaluator's field or section. One that is not here counts as scoring."""
->>>>>>> main
 _JUDGE_ACCESS = {
     **dict.fromkeys(("display_name", "token_secret_ref", "reuse", "engine", "chat_template_uri"), True),
     "endpoint": {
