@@ -44,7 +44,7 @@ def confine() -> None:
 def problem_of(tasks: Any, name: str) -> str:
     from lm_eval.filters import build_filter_ensemble
 
-    from evalrun.evaluators.lm_eval import loading, planner, requests
+    from evalrun.evaluators.lm_eval import loader, planner, requests
 
     made, imported = [], set(sys.modules)
 
@@ -56,7 +56,7 @@ def problem_of(tasks: Any, name: str) -> str:
         made.append(task)
 
     try:
-        with loading.before_each_task(before), suppress(_ReachedItsData):
+        with loader.before_each_task(before), suppress(_ReachedItsData):
             tasks.load([name])
         [task] = made
         for each in task.config.filter_list or ():
@@ -75,7 +75,7 @@ def problem_of(tasks: Any, name: str) -> str:
         for module in sys.modules.keys() - imported:
             if module.startswith("lm_eval.tasks."):
                 del sys.modules[module]
-        if package := loading.missing_package(error):
+        if package := loader.missing_package(error):
             return f"it needs `pip install {package}`"
         text = re.sub(r"/[^\s'\"]*/site-packages/(lm_eval/tasks/)?", "", " ".join(str(error).split()))
         return (
@@ -106,7 +106,7 @@ def members(config: Any) -> list[str]:
 def survey() -> list[Any]:
     from lm_eval.tasks import TaskManager
 
-    from evalrun.evaluators.lm_eval import index, loading, patches
+    from evalrun.evaluators.lm_eval import index, loader, patches
     from evalrun.evaluators.lm_eval.runtime import Programs, Runtime
     from evalrun_api.code_execution import CodeExecution
 
@@ -122,7 +122,7 @@ def survey() -> list[Any]:
         if name not in problems:
             entry = entries[name]
             if entry.kind.name in ("TASK", "PY_TASK"):
-                problems[name] = loading.SCRIPT if is_scripted(entry) else problem_of(tasks, name)
+                problems[name] = loader.SCRIPT if is_scripted(entry) else problem_of(tasks, name)
             else:
                 names = sorted(entry.tags) if entry.kind.name == "TAG" else members(entry.cfg["task"])
                 problems[name] = next(filter(None, (of_member(name, each) for each in names)), "")

@@ -14,12 +14,11 @@ from evalrun_operator.fleet.controller import FleetController
 from evalrun_operator.objects import ObjectKey
 from evalrun_operator.run.controller import RunController
 from evalrun_operator.runtime.base_controller import BaseController
-from evalrun_operator.runtime.changes import Change
 from evalrun_operator.runtime.kube import IN_CLUSTER, Kube, connected
 from evalrun_operator.runtime.lease import Lease
 from evalrun_operator.runtime.metrics import Metrics
 from evalrun_operator.runtime.server import Served, serving
-from evalrun_operator.runtime.watches import watch
+from evalrun_operator.runtime.watches import Change, watch
 from evalrun_operator.runtime.work_queue import WorkQueue
 
 WORKERS = 16

@@ -1,8 +1,7 @@
 import pytest
 
 from evalrun.cache import chunks
-from evalrun.cache.first_release import may_hide_thinking
-from evalrun.cache.responses import ResponseCache
+from evalrun.cache.responses import ResponseCache, may_hide_thinking
 from evalrun.core.requests import Generated, Likelihood
 from evalrun.storage import Storage
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import evalrun
-from evalrun.results import reading, sinks
+from evalrun.results import reader, sinks
 from evalrun.storage import Storage
 from evalrun_api.execution import execution_id
 from evalrun_operator.fleet.reconcile import FleetObserved, decide
@@ -79,7 +79,7 @@ def without_additions(written, stored):
 
 @pytest.mark.parametrize("file", SUMMARIES, ids=lambda file: file.parents[1].name)
 def test_a_stored_summary_is_written_back_without_loss(file):
-    stored, summary = json.loads(file.read_text()), reading.load(Storage(), str(file)).summary
+    stored, summary = json.loads(file.read_text()), reader.load(Storage(), str(file)).summary
     assert without_additions(json.loads(sinks.as_json(summary)), stored) == stored
 
 

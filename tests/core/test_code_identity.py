@@ -182,8 +182,3 @@ def test_what_code_does_to_its_own_state_is_no_edit():
 def test_the_files_that_it_names_are_found(load):
     module = load()
     assert code_identity.files(module.score) == [module.HERE / "words.txt"]
-
-
-def test_a_whole_file_counts_without_its_comments():
-    assert code_identity.of_source("x = (1)  # one") == code_identity.of_source('"""Doc."""\nx = 1')
-    assert code_identity.of_source("x = 1") != code_identity.of_source("x = 2")

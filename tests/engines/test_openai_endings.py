@@ -15,7 +15,7 @@ from evalrun.core.errors import Unavailable
 from evalrun.core.requests import Generated
 from evalrun.core.tool_calls import PROBE_TOOL
 from evalrun.engines.account import Entry
-from evalrun.engines.openai import outages, replies, retry, token_bounds
+from evalrun.engines.openai import replies, retry, token_bounds
 from evalrun.engines.openai.errors import CallError
 from tests.support.endpoint import DROP, Reply, ScriptedEndpoint, chat, error, response
 from tests.support.openai import ask, question
@@ -26,7 +26,7 @@ CALL = {"id": "c", "type": "function", "function": {"name": "add", "arguments": 
 @pytest.fixture(autouse=True)
 def short_delays(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_DELAY_SECONDS", 0.001)
-    monkeypatch.setattr(outages, "_LONGEST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retry, "_LONGEST_PAUSE_SECONDS", 0.001)
 
 
 def outcome_of(reply, request=None):
@@ -218,14 +218,14 @@ def test_a_server_that_does_not_listen_yet_is_waited_for(caplog, monkeypatch):
     monkeypatch.setattr(ScriptedEndpoint, "server_activate", lambda _: None)
     caplog.set_level(logging.INFO)
     with ScriptedEndpoint(lambda _: chat("a")) as server:
-        refusals, patience = itertools.count(), outages.Outages._patience
+        refusals, patience = itertools.count(), retry.Outages._patience
 
         def listen_at_last(self, refusal):
             if next(refusals) == 20:
                 server.socket.listen()
             return patience(self, refusal)
 
-        monkeypatch.setattr(outages.Outages, "_patience", listen_at_last)
+        monkeypatch.setattr(retry.Outages, "_patience", listen_at_last)
         assert ask(server, question("q"))[0].text == "a"
     assert "Waiting up to 120 s" in caplog.text
 

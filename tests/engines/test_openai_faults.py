@@ -12,7 +12,7 @@ import pytest
 from evalrun.core.errors import InvalidInput, RunFailed, Unavailable
 from evalrun.core.requests import Failure, Generated
 from evalrun.engines.base import stream
-from evalrun.engines.openai import errors, outages, retry
+from evalrun.engines.openai import errors, retry
 from evalrun.engines.openai.engine import OpenAIEngine
 from tests.support.endpoint import DROP, HANG, Reply, ScriptedEndpoint, chat, error
 from tests.support.openai import ask, config, question
@@ -29,7 +29,7 @@ TOO_LONG = [
 @pytest.fixture(autouse=True)
 def short_delays(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_DELAY_SECONDS", 0.001)
-    monkeypatch.setattr(outages, "SECONDS_A_RETRY", 0)
+    monkeypatch.setattr(retry, "SECONDS_A_RETRY", 0)
 
 
 def only_for(text, reply):

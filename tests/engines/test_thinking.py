@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from evalrun.answers import replies
 from evalrun.core.requests import GenerationRequest
 from evalrun.engines.encoding import Encoder
-from evalrun.engines.stopping import cut_at_stop, opens_thinking
+from evalrun.engines.stop_texts import cut_at_stop, opens_thinking
 from evalrun.engines.vocabulary import Vocabulary
 from tests.support import models, needs
 

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, RollingRequest
 from evalrun.engines.encoding import Encoder, windows
 from evalrun.engines.jobs import TokenScore, Total
-from evalrun.engines.stopping import cut_at_stop
+from evalrun.engines.stop_texts import cut_at_stop
 from evalrun.engines.torch.attention import visibility
 from evalrun.engines.torch.packed import Trie, cuts
 from evalrun.engines.vocabulary import Vocabulary

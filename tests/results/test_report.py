@@ -11,8 +11,8 @@ import pytest
 from evalrun.cache.responses import ResponseCache
 from evalrun.core.requests import Generated
 from evalrun.results import report, sinks
-from evalrun.results.columns import added_names
 from evalrun.results.report import cards
+from evalrun.results.scored_rows import added_names
 from evalrun.storage import Storage
 from evalrun_api.evaluator import OutputColumns
 from evalrun_api.provenance import EvaluatorProvenance, MetricProvenance

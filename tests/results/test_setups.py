@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrun.evaluators import setup_parts
+from evalrun import evaluators
 from evalrun_api.evaluator import Evaluator
 from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import command, served
@@ -119,12 +119,12 @@ def test_a_judges_headers_are_not_stored(bench):
 
 def test_a_new_field_counts_as_scoring_and_every_classified_field_exists():
     assert (
-        setup_parts.part_of("addedLater.inner")
-        == setup_parts.part_of("codeExecution.timeoutSeconds")
+        evaluators.part_of("addedLater.inner")
+        == evaluators.part_of("codeExecution.timeoutSeconds")
         == "scoring"
     )
     known = {field.alias for field in Evaluator.model_fields.values()}
-    assert {field.partition(".")[0] for field in setup_parts.PARTS} <= known
+    assert {field.partition(".")[0] for field in evaluators.PARTS} <= known
 
 
 def test_a_metrics_code_and_the_file_that_it_reads_are_its_scoring(bench, monkeypatch):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from evalrun.results import reading
+from evalrun.results import reader
 from evalrun.storage import uris
 from evalrun_api.provenance import Provenance
 from evalrun_api.summary import Summary
@@ -40,10 +40,10 @@ class StoredExecution:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StoredResult(StoredExecution):
-    result: reading.Result
+    result: reader.Result
 
     @classmethod
-    def of(cls, result_id: str, folder: str, result: reading.Result) -> "StoredResult":
+    def of(cls, result_id: str, folder: str, result: reader.Result) -> "StoredResult":
         """Raises ValueError for a summary that no run can have written."""
         summary = result.summary
         provenance = summary.provenance

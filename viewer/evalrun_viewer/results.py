@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from evalrun.core.errors import InvalidInput
 from evalrun.plan.format import PLAN_FILE
-from evalrun.results import reading
+from evalrun.results import reader
 from evalrun.stages.failures import FAILURE_FILE, FailureRecord
 from evalrun.storage import FileInfo, NotFound, Storage, uris
 from evalrun_viewer.executions import StoredExecution, StoredResult
@@ -22,7 +22,7 @@ from evalrun_viewer.samples import SampleIndex
 _FRESH_SECONDS, _WAIT_SECONDS = 5, 0.25
 _INDEXES_KEPT = 8
 _TOP = "."
-_TELLING_FILES = (reading.SUMMARY_FILE, FAILURE_FILE, PLAN_FILE)
+_TELLING_FILES = (reader.SUMMARY_FILE, FAILURE_FILE, PLAN_FILE)
 """The first of these that a folder has tells how its execution stands."""
 _UNFINISHED = "It has no result yet: it is running, or was stopped or killed."
 
@@ -103,13 +103,13 @@ class ResultIndex:
         *_, namespace, name, _ = f"//{folder}".split("/")
         place = found_id, folder, namespace, name
         try:
-            if file == reading.SUMMARY_FILE:
-                return StoredResult.of(found_id, folder, reading.load(self.storage, entry.uri))
+            if file == reader.SUMMARY_FILE:
+                return StoredResult.of(found_id, folder, reader.load(self.storage, entry.uri))
             if file == PLAN_FILE:
                 return StoredExecution(*place, "unfinished", problem=_UNFINISHED)
             failure = FailureRecord.model_validate_json(self.storage.read(entry.uri))
         except (InvalidInput, ValueError, TypeError, RecursionError):
-            kind = "a summary" if file == reading.SUMMARY_FILE else "a record"
+            kind = "a summary" if file == reader.SUMMARY_FILE else "a record"
             problem = f"{uris.below(self.root, entry.uri)} is not {kind} that this release can read."
             return StoredExecution(*place, "damaged", problem=problem)
         problem = f"{failure.reason}: {failure.message}"
@@ -119,7 +119,7 @@ class ResultIndex:
         uri = uris.join(stored.folder, "evaluators", label, "samples.jsonl")
         if not self.holds(uri):
             raise NotFound("These samples lie outside the viewer's URI.")
-        samples = reading.lines(self.storage, uri, stored.result, label)
+        samples = reader.lines(self.storage, uri, stored.result, label)
         return SampleIndex(samples, stored.provenance.evaluators[label])
 
     def _plan(self, stored: StoredResult, label: str) -> StoredPlan:

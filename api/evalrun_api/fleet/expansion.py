@@ -12,14 +12,44 @@ from evalrun_api.execution import execution_id
 from evalrun_api.fleet import arena
 from evalrun_api.fleet.checkpoints import Checkpoint, CheckpointsStatus
 from evalrun_api.fleet.spec import EvalFleet
-from evalrun_api.fleet.standings import Standing, baseline_step
 from evalrun_api.fleet.variants import Variant
 from evalrun_api.gate import Baseline, Gate
 from evalrun_api.model import Model
 from evalrun_api.prices import SharedCap
+from evalrun_api.reports import Score
 from evalrun_api.spec import EvalRunSpec
 
 _MAX_NAME = 63
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of a run that has ended."""
+
+    has_result: bool
+    is_blocked: bool = False
+    scores: Sequence[Score] = ()
+
+    @property
+    def is_fit(self) -> bool:
+        return self.has_result and not self.is_blocked
+
+
+def baseline_step(gate: Gate, steps: Mapping[int, Standing | None]) -> int | None:
+    """A step that has not ended stands in until it has, so that the later run waits for it."""
+    fit = [step for step, each in steps.items() if each is None or each.is_fit]
+    if not (gate.baseline and gate.baseline.best_checkpoint):
+        return max(fit, default=None)
+    if awaited := [step for step in fit if steps[step] is None]:
+        return max(awaited)
+    merits = [
+        (-score.value if score.lower_is_better else score.value, step)
+        for step, each in steps.items()
+        if each and each.is_fit
+        for score in each.scores
+        if (score.evaluator, score.metric) == (gate.evaluator, gate.metric) and score.value is not None
+    ]
+    return max(merits)[1] if merits else max(fit, default=None)
 
 
 @dataclass(frozen=True)

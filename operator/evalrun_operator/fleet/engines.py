@@ -4,17 +4,22 @@ Sharing only saves time: a run that a shared Job does not finish gets a Job of i
 fails there as any other run does.
 """
 
+import copy
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from evalrun_api.booking import SHARE_STAGE, Booking
 from evalrun_api.fleet.expansion import Member
+from evalrun_api.status import EvalRunStatus
+from evalrun_api.workload import Pod
+from evalrun_operator import objects
 from evalrun_operator.config import Runner
-from evalrun_operator.fleet import engine_job
 from evalrun_operator.fleet.resource import Fleet
 from evalrun_operator.fleet.scheduler import Schedule
 from evalrun_operator.objects import Json, StageJob
-from evalrun_operator.run import booking, diagnosis, sidecars
+from evalrun_operator.run import booking, diagnosis, jobs, pods, sidecars, sizing
 from evalrun_operator.run.observed import Observed, condition
 from evalrun_operator.run.resource import Run
 
@@ -22,6 +27,7 @@ from evalrun_operator.run.resource import Run
 PATIENCE_FOR_MORE = timedelta(minutes=2)
 # After a Job's end, its runs have this long to read how their bookings ended.
 PATIENCE_FOR_READERS = timedelta(seconds=15)
+_RUNS_OWN = (objects.RUN_LABEL, objects.EXECUTION_LABEL, objects.NAME_ANNOTATION)
 
 
 @dataclass
@@ -73,7 +79,7 @@ def advance(
         elif len(group) == 1:
             engines.release(group[0].key.name)
         else:
-            engines.create.append(engine_job.for_runs(fleet, group, runner))
+            engines.create.append(_shared_job(fleet, group, runner))
             engines.slots += 1
     return engines
 
@@ -141,9 +147,75 @@ def _groups(pool: Sequence[Run], most: int, runner: Runner) -> list[list[Run]]:
     groups: list[list[Run]] = []
     newest: dict[str, list[Run]] = {}
     for run in pool:
-        kind = engine_job.kind(run, runner)
+        kind = _job_kind(run, runner)
         if kind not in newest or len(newest[kind]) == most:
             newest[kind] = []
             groups.append(newest[kind])
         newest[kind].append(run)
     return groups
+
+
+def _job_kind(run: Run, runner: Runner) -> str:
+    """Equal for runs that can share an engine and a pod, with its image and credentials."""
+    plan = run.status.plan
+    if run.status.stage != "infer" or not (plan and plan.architecture and booking.is_possible(run.spec)):
+        return run.uid
+    return objects.short_hash([plan.architecture, pods.pod_spec(run.spec, "infer", "", plan, runner)])
+
+
+def _shared_job(fleet: Fleet, runs: Sequence[Run], runner: Runner) -> StageJob:
+    """The Job in which one engine serves several of a fleet's runs: an infer Job with a list of bookings."""
+    tickets = {run.key.name: booking.ticket(run, run.status) for run in runs}
+    name = jobs.job_name(fleet, "infer", list(tickets.items()))
+    own = copy.deepcopy(jobs.stage_job(runs[0], "infer", _sized_for_all(runs), runner).job)
+    shared, template = fleet.child_metadata(name), own["spec"]["template"]
+    shared["labels"][objects.UID_LABEL] = fleet.uid
+    shared["annotations"][objects.BOOKINGS_ANNOTATION] = json.dumps(tickets)
+    template["metadata"] = _marks(template["metadata"], shared)
+    template["spec"]["containers"][0]["command"][1] = SHARE_STAGE
+    for volume in template["spec"]["volumes"]:
+        if volume["name"] == pods.MANIFEST_VOLUME:
+            volume["configMap"]["name"] = name
+    metadata = shared | _marks(own["metadata"], shared)
+    # A second try would only die at the same checkpoint. The fleet takes that one out instead.
+    job = own | {"metadata": metadata, "spec": own["spec"] | {"backoffLimit": 0}}
+    return StageJob(name, job, jobs.config_map(shared, _bookings(runs, template["spec"])))
+
+
+def _marks(own: Json, shared: Json) -> Json:
+    return {
+        part: {name: value for name, value in own[part].items() if name not in _RUNS_OWN} | shared[part]
+        for part in ("labels", "annotations")
+    }
+
+
+def _sized_for_all(runs: Sequence[Run]) -> EvalRunStatus:
+    """The disk holds the next checkpoint beside the present one."""
+    status = runs[0].status
+    sizes = [run.status.plan.size for run in runs if run.status.plan and run.status.plan.size]
+    if not (status.plan and sizes):
+        return status
+    largest = max(sizes, key=lambda size: size.weight_bytes + size.kv_cache_bytes)
+    size = largest.model_copy(update={"download_bytes": 2 * max(each.download_bytes for each in sizes)})
+    return status.model_copy(update={"plan": status.plan.model_copy(update={"size": size})})
+
+
+def _bookings(runs: Sequence[Run], pod: Json) -> str:
+    upcoming = [*(run.spec.model for run in runs[1:]), None]
+    (container,) = pod["containers"]
+    patched = Pod.model_construct(
+        env=container["env"], volumes=pod["volumes"], volume_mounts=container["volumeMounts"]
+    )
+    owns_downloads = all(
+        run.spec.model and sizing.downloads_to_the_node(patched, run.spec.model) for run in runs
+    )
+    bookings = (
+        Booking(
+            run=run.manifest,
+            execution_id=str(run.status.execution_id),
+            upcoming=model,
+            owns_downloads=owns_downloads,
+        )
+        for run, model in zip(runs, upcoming, strict=True)
+    )
+    return "".join(each.model_dump_json(exclude_defaults=True) + "\n" for each in bookings)

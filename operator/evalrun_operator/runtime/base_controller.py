@@ -1,6 +1,7 @@
 """What the controllers of runs and of fleets both do to the cluster."""
 
 import logging
+import random
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -14,7 +15,6 @@ from evalrun_operator.config import Config
 from evalrun_operator.objects import CustomResource, Json, ObjectKey, Refusal, StageJob
 from evalrun_operator.runtime.kube import CONFIG_MAPS, EVENTS, JOBS, ApiError, Kube, ignoring
 from evalrun_operator.runtime.metrics import Metrics
-from evalrun_operator.runtime.poll_budget import PollBudget
 
 # A version that no run has, so that the resync also ends the series of a run that vanished early.
 _NOT_RECONCILED = ""
@@ -26,6 +26,7 @@ _PERMANENT_REFUSALS = {
 REFUSALS = {HTTPStatus.FORBIDDEN, *_PERMANENT_REFUSALS}
 
 log = logging.getLogger(__name__)
+_REQUESTS_PER_SECOND = 14.0
 
 
 class BaseController(ABC):
@@ -122,3 +123,27 @@ class BaseController(ABC):
             "count": 1,
         }
         await self._kube.ensure(EVENTS, resource.key.namespace, event)
+
+
+class PollBudget:
+    """Keeps the operator's polling within a rate, however many runs are active.
+
+    Past the rate, every run's pause is stretched by the same factor.
+    """
+
+    def __init__(self) -> None:
+        self._rates: dict[ObjectKey, float] = {}
+        self._total = 0.0
+
+    def pause(self, key: ObjectKey, wanted_seconds: float, requests: int) -> float:
+        """`requests` is what one poll of this run takes."""
+        self.forget(key)
+        self._rates[key] = requests / wanted_seconds
+        self._total += self._rates[key]
+        if (stretch := self._total / _REQUESTS_PER_SECOND) <= 1:
+            return wanted_seconds
+        # Runs that were applied together would otherwise all be polled together.
+        return wanted_seconds * max(1, stretch * random.uniform(0.5, 1.5))
+
+    def forget(self, key: ObjectKey) -> None:
+        self._total -= self._rates.pop(key, 0)

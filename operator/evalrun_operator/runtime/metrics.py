@@ -4,21 +4,22 @@ docs/cluster/monitoring.md lists them, with how many there can be.
 """
 
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import groupby
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, product
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Info, generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from evalrun_api.base import VERSION
 from evalrun_api.fleet.status import EvalFleetStatus, FleetPhase
 from evalrun_api.status import EvalRunStatus, Phase
+from evalrun_api.summary import GpuTime, TokenUse
 from evalrun_operator.objects import ObjectKey
-from evalrun_operator.runtime.counters import Counters
 
 Sample = tuple[str, dict[str, str], float | None]
 """A name, labels and a value. A value that does not exist makes no series."""
@@ -51,6 +52,22 @@ GAUGES = {
     "fleet_runs": "A fleet's runs: queued, active, ready, blocked or failed.",
     "fleet_overall_score": "The weighted score by which a fleet ranks a run.",
 }
+Series = tuple[str, ...]
+"""A counter's name, and the values of its own labels."""
+
+_COUNTERS = {
+    "gpu_seconds": (
+        "GPUs times the seconds for which pods held them, whatever became of the run.",
+        ["activity"],
+    ),
+    "tokens": ("Tokens that pods spent, whatever became of the run.", ["role", "kind"]),
+}
+_SERIES: list[Series] = [
+    *product(["gpu_seconds"], GpuTime.model_fields),
+    *product(["tokens"], ["model", "judge"], TokenUse.model_fields),
+]
+# A pod is looked at every few minutes at the least, for as long as it is followed.
+_FORGOTTEN_AFTER = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
@@ -211,3 +228,49 @@ def _cost(status: EvalRunStatus) -> Iterator[Sample]:
         yield from (("tokens", {"role": role, "kind": kind}, count) for kind, count in tokens or ())
     yield "gpu_seconds", {}, status.gpu_seconds
     yield from (("gpu_activity_seconds", {"activity": name}, held) for name, held in status.gpu_time or ())
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that one source has spent so far. The same one is read again and again."""
+
+    source: str
+    began_at: datetime
+    totals: dict[Series, float]
+
+
+class Counters(Collector):
+    """GPU-seconds and tokens by namespace and fleet. They only grow, until the operator restarts."""
+
+    def __init__(self, since: datetime | None = None) -> None:
+        self._since = (since or datetime.now(UTC)).replace(microsecond=0)
+        self._sums: dict[tuple[str, str], dict[Series, float]] = defaultdict(
+            lambda: dict.fromkeys(_SERIES, 0.0)
+        )
+        self._counted: dict[str, tuple[datetime, dict[Series, float]]] = {}
+        """By source, the one that was read longest ago first."""
+
+    def open(self, namespace: str, fleet: str) -> None:
+        """Prometheus sees no increase in a series' first sample, so they begin at 0."""
+        self._sums[namespace, fleet]
+
+    def add(self, namespace: str, fleet: str, reading: Reading, now: datetime) -> None:
+        # What an older pod had spent when it is first seen, the operator before this one has counted.
+        unseen = reading.totals if reading.began_at < self._since else {}
+        _, counted = self._counted.pop(reading.source, (now, unseen))
+        highest = {series: max(total, counted.get(series, 0)) for series, total in reading.totals.items()}
+        for series, total in highest.items():
+            self._sums[namespace, fleet][series] += total - counted.get(series, 0)
+        self._counted[reading.source] = now, counted | highest
+        while now - self._counted[oldest := next(iter(self._counted))][0] > _FORGOTTEN_AFTER:
+            del self._counted[oldest]
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        families = {
+            name: CounterMetricFamily(f"evalrun_spent_{name}", text, labels=["namespace", "fleet", *labels])
+            for name, (text, labels) in _COUNTERS.items()
+        }
+        for owner, sums in self._sums.items():
+            for (name, *labels), total in sums.items():
+                families[name].add_metric([*owner, *labels], total)
+        return iter(families.values())

@@ -7,17 +7,56 @@ import asyncio
 import json
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import kopf
 
 from evalrun_api.base import GROUP, VERSION
 from evalrun_api.crd import FLEET_PLURAL, PLURAL
 from evalrun_api.fleet.status import FLEET_ANNOTATION
-from evalrun_operator.objects import BOOKINGS_ANNOTATION, NAME_ANNOTATION, UID_LABEL, ObjectKey
-from evalrun_operator.runtime.changes import Change, RunChanges, of_child
+from evalrun_operator.objects import (
+    BOOKINGS_ANNOTATION,
+    NAME_ANNOTATION,
+    UID_LABEL,
+    Json,
+    ObjectKey,
+    short_hash,
+)
 
 _CHILDREN = (("batch", "v1", "jobs"), ("", "v1", "pods"))
+Change = Literal["new", "urgent", "routine"]
+"""A routine one can start no Job and end no run, so under load it waits for the others."""
+
+_WRITTEN_AT_EACH_POLL = {"progress", "progressedAt", "display"}
+
+
+class RunChanges:
+    def __init__(self) -> None:
+        self._last: dict[ObjectKey, str] = {}
+
+    def of(self, body: Json, is_deleted: bool) -> Change | None:
+        """None where only the progress moved: the operator wrote that itself."""
+        key, metadata, status = ObjectKey.of(body), body["metadata"], body.get("status", {})
+        if is_deleted:
+            self._last.pop(key, None)
+            return "urgent"
+        state = {name: value for name, value in status.items() if name not in _WRITTEN_AT_EACH_POLL}
+        parts = [metadata.get(name) for name in ("uid", "generation", "annotations", "deletionTimestamp")]
+        before, self._last[key] = self._last.get(key), short_hash([parts, state])
+        if before == self._last[key]:
+            return None
+        if "phase" not in status:
+            return "new"
+        is_current = status["observedGeneration"] == metadata["generation"]
+        return "routine" if is_current and status.get("job") and "finishedAt" not in status else "urgent"
+
+
+def child_change(body: Json, is_deleted: bool) -> Change:
+    """Of a Job or a pod."""
+    status = body.get("status", {})
+    has_ended = any(each["type"] in ("Complete", "Failed") for each in status.get("conditions") or [])
+    has_ended |= any("terminated" in each["state"] for each in status.get("containerStatuses", []))
+    return "urgent" if is_deleted or has_ended else "routine"
 
 
 async def watch(
@@ -65,7 +104,7 @@ def _registry(
         annotations = body.metadata.annotations
         names = [annotations.get(NAME_ANNOTATION), *json.loads(annotations.get(BOOKINGS_ANNOTATION, "{}"))]
         for name in filter(None, names):
-            changed(ObjectKey(body.metadata["namespace"], name), of_child(dict(body), type == "DELETED"))
+            changed(ObjectKey(body.metadata["namespace"], name), child_change(dict(body), type == "DELETED"))
         tell_fleet(body)
 
     async def fleet_itself_changed(body: kopf.Body, **_: Any) -> None:

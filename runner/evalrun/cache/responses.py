@@ -1,14 +1,16 @@
 """One model's responses under output.uri."""
 
 import json
+import re
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, cast
 
-from evalrun.cache import chunks, encoding, first_release, index
+from evalrun.cache import chunks, encoding, index
+from evalrun.core.reasoning import split_thinking
 from evalrun.core.requests import Episode, Generated, Held, Response, UsedTurn
 from evalrun.core.spool import Spool
 from evalrun.core.warnings import warn
@@ -19,6 +21,7 @@ _READS_AT_ONCE = 16
 _MOST_HELD_BYTES = 2**24
 # Decoding a longer one again costs little beside scoring it.
 _LONGEST_HELD_BYTES = 2**13
+_SECOND_SENTENCE = re.compile(r"\S(?:[.!?\u3002]|\s*\n)\s*\S|assistantfinal")
 
 
 class ResponseSpool:
@@ -110,7 +113,7 @@ class ResponseCache:
         if type(response) is Episode:  # earlier releases kept tools' results for all plans
             return True
         is_of_first_release = source.engine_version == chunks.UNKNOWN_ENGINE
-        return self._is_remote and is_of_first_release and first_release.may_hide_thinking(response)
+        return self._is_remote and is_of_first_release and may_hide_thinking(response)
 
     def _uri(self, name: object) -> str:
         return uris.join(self._folder, str(name))
@@ -143,3 +146,19 @@ def _unless_damaged(uri: str) -> Iterator[None]:
         yield
     except (chunks.Damaged, NotFound):
         warn(f"{uri} is damaged. Its responses count as missing; the file can be deleted.")
+
+
+def may_hide_thinking(response: Response) -> bool:
+    """Version 0.1.0 let a server drop thinking markers, so an endpoint's reply may hide a thought.
+
+    Not where the thinking is apart or marked, nor in one sentence or a JSON value alone.
+    """
+    if not isinstance(response, Generated) or response.reasoning:
+        return False
+    if response.finish == "length":
+        return True
+    with suppress(ValueError, RecursionError):
+        json.loads(response.text)
+        return False
+    has_marks = "assistantfinal" not in response.text and split_thinking(response.text).thinking
+    return not has_marks and bool(_SECOND_SENTENCE.search(response.text))

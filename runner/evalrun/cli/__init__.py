@@ -4,18 +4,26 @@ import argparse
 import importlib
 import io
 import logging
+import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from evalrun.cli import interrupts
-from evalrun.cli.interrupts import EXIT_INTERRUPTED
-from evalrun.core import gc_tuning
+from evalrun.core import gc_tuning, watchdog
 from evalrun.core.errors import EvalrunError, InvalidInput
 
 EXIT_FAILED, EXIT_INVALID, EXIT_BLOCKED = 1, 2, 3
 _RESULT = "a summary.json, latest.json or passed.json, a run's folder, or an EvalRun's [NAMESPACE/]NAME"
 _NAME = "a model, MODEL@STEP or a run"
+_EXIT_INTERRUPTED = 130
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A wrapper such as `timeout` passes on a signal that its child gets anyway.
+_SAME_PRESS_SECONDS = 0.3
+_SILENT_SECONDS = 1.0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a prompt may hold what the terminal lacks
     gc_tuning.skip_at_exit()
     try:
-        with interrupts.handled():
+        with _interrupts_handled():
             command = importlib.import_module(f"evalrun.cli.{arguments.pop('command')}")
             return int(command.main(**arguments))
     except (EvalrunError, OSError) as error:
@@ -38,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         outcome = str(interrupt) or "Finished work is stored; the same command goes on from there."
         print(f"Interrupted. {outcome}", file=sys.stderr)
-        return EXIT_INTERRUPTED
+        return _EXIT_INTERRUPTED
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -160,3 +168,38 @@ def _add_view(parser: argparse.ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="any but a loopback address needs EVALRUN_VIEW_TOKEN")
     add("--allow-host", action="append", default=[], metavar="NAME", help="a name that browsers reach it by")
     _add_model(parser.add_argument_group("the data-analysis playground").add_argument)
+
+
+@contextmanager
+def _interrupts_handled() -> Iterator[None]:
+    """Ctrl-C and SIGTERM. The first unwinds, which stores finished work; a second exits at once."""
+    notice = threading.Timer(_SILENT_SECONDS, _say_why)
+    notice.daemon = True
+    first_at: float | None = None
+
+    def interrupt(*_: object) -> None:
+        nonlocal first_at
+        if first_at is None:
+            first_at = time.monotonic()
+            notice.start()
+            raise KeyboardInterrupt
+        if time.monotonic() - first_at > _SAME_PRESS_SECONDS:
+            _say("Ended without waiting. The same command goes on from what was stored before.")
+            os._exit(_EXIT_INTERRUPTED)
+
+    before = {each: signal.signal(each, interrupt) for each in _SIGNALS}
+    try:
+        yield
+    finally:
+        notice.cancel()
+        for each, handler in before.items():
+            signal.signal(each, handler)
+
+
+def _say_why() -> None:
+    _say(f"Stopping: waiting for {watchdog.latest() or 'the work in flight'}. Press Ctrl-C again to end now.")
+
+
+def _say(text: str) -> None:
+    # Past sys.stderr, whose lock the interrupted code may hold.
+    os.write(2, f"\n{text}\n".encode(errors="replace"))

@@ -11,7 +11,7 @@ from evalrun.core.errors import InvalidInput
 from evalrun.launch import result_names
 from evalrun.results import formatting, overall, stored
 from evalrun.results.comparison import Comparison
-from evalrun.results.reading import Result
+from evalrun.results.reader import Result
 from evalrun.statistics.paired import Difference
 from evalrun.storage import Storage, uris
 from evalrun_api import suite

@@ -10,7 +10,7 @@ from evalrun.plan import origins, spending
 from evalrun.results import formatting
 from evalrun.stages import estimate
 from evalrun.stages.estimate import FleetEstimate, RunEstimate
-from evalrun.stages.estimate.counting import Needs
+from evalrun.stages.estimate.counts import Needs
 from evalrun_api.fleet import arena
 from evalrun_api.fleet.expansion import Expansion
 from evalrun_api.fleet.spec import EvalFleet

@@ -9,7 +9,7 @@ from typing import IO
 
 from evalrun.core.errors import InvalidInput
 from evalrun.launch import result_names
-from evalrun.results import ci_formats, reading, stored, tables
+from evalrun.results import ci_formats, reader, stored, tables
 from evalrun.storage import Storage
 
 _BY_SUFFIX = {".csv": "csv", ".parquet": "parquet", ".xml": "junit", ".md": "markdown"}
@@ -43,7 +43,7 @@ def main(
 
 
 def _write(
-    storage: Storage, result: reading.Result, kind: str, label: str | None, scores: bool, file: IO[bytes]
+    storage: Storage, result: reader.Result, kind: str, label: str | None, scores: bool, file: IO[bytes]
 ) -> None:
     if kind in ("junit", "markdown"):
         file.write((ci_formats.junit if kind == "junit" else ci_formats.markdown)(result.summary).encode())
@@ -52,4 +52,4 @@ def _write(
     if scores:
         write(partial(tables.score_rows, result.summary), file)
     else:
-        write(partial(reading.samples, storage, result, result.label(label)), file)
+        write(partial(reader.samples, storage, result, result.label(label)), file)

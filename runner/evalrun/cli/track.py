@@ -7,7 +7,7 @@ from pathlib import Path
 from evalrun.cli import EXIT_FAILED
 from evalrun.core.errors import InvalidInput, RunFailed
 from evalrun.launch import manifest, result_names
-from evalrun.results import reading, stored, trackers
+from evalrun.results import reader, stored, trackers
 from evalrun.storage import Storage, uris
 from evalrun_api.fleet.expansion import Expansion
 from evalrun_api.fleet.spec import EvalFleet
@@ -21,7 +21,7 @@ def main(file: Path, results: list[str]) -> int:
     if not (names := trackers.named_in(spec)):
         raise InvalidInput(f"{file} names no tracker. Set output.mlflow or output.wandb.", "InvalidSpec")
     storage, code = Storage(spec.storage), 0
-    named = [reading.load(storage, result_names.resolve(each)).summary for each in results]
+    named = [reader.load(storage, result_names.resolve(each)).summary for each in results]
     summaries = named or _stored(loaded, spec, storage)
     for name in names:
         try:
@@ -40,8 +40,8 @@ def _stored(loaded: EvalRun | EvalFleet, spec: EvalRunSpec, storage: Storage) ->
     if isinstance(loaded, EvalFleet):
         present = {uris.below(folder, each.uri).partition("/")[0] for each in storage.walk(folder)}
         runs = sorted(present & _runs_of(loaded, present))
-        files = [uris.join(folder, run, reading.LATEST_FILE) for run in runs]
-        found = [reading.load(storage, file) for file in files if storage.exists(file)]
+        files = [uris.join(folder, run, reader.LATEST_FILE) for run in runs]
+        found = [reader.load(storage, file) for file in files if storage.exists(file)]
     else:
         found = stored.below(storage, uris.join(folder, loaded.metadata.name))
     if not found:

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from typing import Literal
 
-from evalrun.code import extraction, local, remote, stdin
+from evalrun.code import extraction, local, remote
 from evalrun.code.problems import CodeProblem, CodeResult
 from evalrun.core.errors import InvalidInput
 from evalrun.sandbox import client
@@ -34,7 +34,7 @@ def run_tests(problem: CodeProblem, reply: str, settings: CodeExecution) -> Code
         return remote.run(problem, program, settings.timeout_seconds)
     sandbox = _sandbox(device == "sandbox")
     if problem.runs:
-        return stdin.run(sandbox, problem, program, _limits(settings), settings.float_tolerance)
+        return local.run_on_inputs(sandbox, problem, program, _limits(settings), settings.float_tolerance)
     return local.run(sandbox, problem, program, _limits(settings))
 
 

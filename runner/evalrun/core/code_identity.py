@@ -69,14 +69,6 @@ def running(value: object, packages: Collection[str] = ()) -> Iterator[str]:
             _before_running.pop(old, None)
 
 
-def of_source(text: str) -> str:
-    """Of a whole file."""
-    try:
-        return digest(ast.unparse(_without_docstrings(text)))
-    except (SyntaxError, ValueError):
-        return digest(text)
-
-
 def package_of(function: object) -> list[str]:
     """For `packages`: what a user hands over is their own code, installed or not."""
     if isinstance(function, partial):

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.values import JSON, is_too_deep
-from evalrun.datasets import json_tables, limits
+from evalrun.datasets import limits
 from evalrun.datasets.columns import MissingColumn, lookup
 from evalrun.datasets.lines import read_lines
 from evalrun.datasets.source import DataFile, DatasetRecord
@@ -16,6 +16,7 @@ from evalrun.datasets.tables import names_found
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+Row = dict[str, Any]
 
 
 def read_jsonl(source: DataFile) -> Iterator[DatasetRecord]:
@@ -70,7 +71,7 @@ def _rows(source: DataFile, document: Any) -> list[Any]:
         return document if isinstance(document, list) else [document]
     if source.dataset.rows_path:
         return _rows_at(source, document, source.dataset.rows_path)
-    if (table := json_tables.rows_of(document, source.wanted)) is not None:
+    if (table := _table_rows(document, source.wanted)) is not None:
         return table
     lists = [key for key, value in document.items() if _is_list_of_objects(value)]
     found = names_found(document, source.wanted)
@@ -95,7 +96,7 @@ def _rows_at(source: DataFile, document: dict[str, Any], path: str) -> list[Any]
     except MissingColumn as error:
         raise InvalidInput(f"{source.name}: dataset.rowsPath leads nowhere: {error.message}") from None
     if isinstance(rows, dict):
-        rows = json_tables.rows_of(rows, source.wanted)
+        rows = _table_rows(rows, source.wanted)
     if not isinstance(rows, list):
         raise InvalidInput(f"{source.name}: dataset.rowsPath {path!r} must lead to a list of rows.")
     return rows
@@ -156,3 +157,63 @@ def _mend_surrogates(source: DataFile, value: Any, place: str) -> Any:
         source.warn(place, "half of a surrogate pair was read as U+FFFD")
         return _SURROGATE.sub("\ufffd", value)
     return value
+
+
+def _table_rows(document: dict[str, Any], wanted: Collection[str]) -> list[Row] | None:
+    """The rows of an object that holds a table in another way than as a list of rows, as pandas writes it.
+
+    None if the object is no table: it may be one row, or hold a list of rows.
+    """
+    members = list(document.values())
+    if members and all(isinstance(each, dict) for each in members):
+        return None if any(_reaches(document, path) for path in wanted) else _of_objects(document, wanted)
+    if not members or not all(isinstance(each, list) and each for each in members):
+        return None
+    if document.keys() - {"index"} == {"columns", "data"}:
+        return _of_split(document)
+    has_rows = any(isinstance(each[0], dict) for each in members)
+    if has_rows or len(set(map(len, members))) > 1 or (wanted and not names_found(document, wanted)):
+        return None
+    return [dict(zip(document, values, strict=True)) for values in zip(*members, strict=True)]
+
+
+def _of_objects(document: dict[str, Row], wanted: Collection[str]) -> list[Row] | None:
+    """{column: {index: value}} or {index: {column: value}}: the wanted names tell, or else the numbers."""
+    first = next(iter(document.values()))
+    outer, inner = (
+        (names_found(keys, wanted), not all(map(str.isdigit, keys))) for keys in (document, first)
+    )
+    if inner > outer:
+        return _indexed(list(document), list(document.values()))
+    index = list(dict.fromkeys(at for each in document.values() for at in each))
+    if outer == inner or not (all(map(str.isdigit, index)) or index == list(first)):
+        return None
+    return _indexed(index, [{name: each.get(at) for name, each in document.items()} for at in index])
+
+
+def _of_split(document: dict[str, list[Any]]) -> list[Row] | None:
+    names, data = list(map(str, document["columns"])), document["data"]
+    index = document.get("index", range(len(data)))
+    fits = all(isinstance(row, list) and len(row) == len(names) for row in data)
+    if not fits or len(set(names)) < len(names) or len(index) != len(data):
+        return None
+    return _indexed(list(map(str, index)), [dict(zip(names, row, strict=True)) for row in data])
+
+
+def _indexed(index: list[str], rows: list[Row]) -> list[Row]:
+    """An index that is more than the rows' positions is kept as a column."""
+    if all(label == str(at) for at, label in enumerate(index)):
+        return rows
+    return [{"index": label} | row for label, row in zip(index, rows, strict=True)]
+
+
+def _reaches(document: dict[str, Any], path: str) -> bool:
+    """Whether a dotted path such as input.text finds its value, which makes the object a row."""
+    steps = path.split(".")
+    if len(steps) == 1 or path in document or steps[1].isdigit():
+        return False
+    try:
+        lookup(document, path)
+    except MissingColumn:
+        return False
+    return True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from evalrun.core import thinking_markers
 from evalrun.core.requests import Failure, Generated, GenerationRequest, Likelihood, Outcome
-from evalrun.engines.stopping import answer_start, cut_at_stop, opens_thinking
+from evalrun.engines.stop_texts import answer_start, cut_at_stop, opens_thinking
 from evalrun.engines.vision import ImagePrompt
 from evalrun.engines.vocabulary import Tokens, Vocabulary
 

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import unquote
 
 from evalrun.core import extras
 from evalrun.core.errors import InvalidInput
@@ -27,8 +28,7 @@ from evalrun.core.tool_calls import (
 from evalrun.core.warnings import warn
 from evalrun.engines import checkpoint
 from evalrun.engines.base import EngineConfig
-from evalrun.engines.stopping import answer_start, cut_at_stop, opens_thinking
-from evalrun.engines.tool_types import with_plain_types
+from evalrun.engines.stop_texts import answer_start, cut_at_stop, opens_thinking
 from evalrun.engines.vocabulary import Tokens, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 _TRANSFORMERS_FORMATS = ("qwen2", "qwen3_5", "gemma4")
 # Tried before vLLM's other parsers, some of which read several formats loosely.
 _COMMON_IN_VLLM = ("hermes", "llama3_json", "mistral", "qwen3_coder", "glm47", "deepseek_v3", "pythonic")
+_TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class ToolCallReader:
         if form not in self._parsers:
             self._parsers[form] = self._named(*form) if request.tool_parser else self._found(form[1])
         thought, answer = self._split(tokens, request.stop, opens_thinking(str(request.prompt)))
-        text, calls = _parse(self._parsers[form], answer, list(map(with_plain_types, request.tools)))
+        text, calls = _parse(self._parsers[form], answer, list(map(_with_plain_types, request.tools)))
         if not calls:
             is_broken = CALL_MARKUP.search(answer.text)  # its markers may be special tokens, which are hidden
             return replace(reply, text=self._shown(thought) + answer.text) if is_broken else reply
@@ -206,3 +207,57 @@ def _by_vllm(name: str, tokenizer: Any, answer: _Answer, tools: Sequence[Message
         answer.text, request, enable_auto_tools=True, model_output_token_ids=answer.tokens
     )
     return text or "", [(call.name, call.arguments) for call in calls or []]
+
+
+def _with_plain_types(tool: Message) -> Message:
+    """A tool as the parsers need it. Where a format writes every value as text, they cast it by its
+    schema's `type`, and look neither behind $ref and allOf nor at enum and const.
+    """
+    function = tool.get("function")
+    root = function.get("parameters") if isinstance(function, dict) else None
+    if not isinstance(function, dict) or not isinstance(root, dict):
+        return tool
+    properties = {
+        name: _typed(schema, root)
+        for part in _parts(root, root)
+        if isinstance(part.get("properties"), dict)
+        for name, schema in part["properties"].items()
+    }
+    return tool | {"function": function | {"parameters": root | {"properties": properties}}}
+
+
+def _typed(schema: Any, root: Message) -> Any:
+    if not isinstance(schema, dict) or "type" in schema:
+        return schema
+    names = list(dict.fromkeys(name for part in _parts(schema, root) for name in _own_types(part)))
+    return schema | {"type": names[0] if len(names) == 1 else names} if names else schema
+
+
+def _own_types(schema: Message) -> list[str]:
+    if named := schema.get("type"):
+        return list(map(str, named if isinstance(named, list) else [named]))
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    if isinstance(values, list):
+        return [_TYPE_NAMES.get(type(value), "null") for value in values]
+    return [name for sign, name in (("properties", "object"), ("items", "array")) if sign in schema]
+
+
+def _parts(schema: Message, root: Message) -> list[Message]:
+    """The schema and all that it is made of, each once, since a $ref may lead in a circle."""
+    parts = [schema]
+    for part in parts:
+        members = (part.get(name) for name in ("allOf", "anyOf", "oneOf"))
+        listed = [each for member in members if isinstance(member, list) for each in member]
+        for each in (_target(part.get("$ref"), root), *listed):
+            if isinstance(each, dict) and not any(each is known for known in parts):
+                parts.append(each)
+    return parts
+
+
+def _target(reference: Any, root: Message) -> Any:
+    if not isinstance(reference, str) or not reference.startswith("#"):
+        return None
+    found: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+    return found

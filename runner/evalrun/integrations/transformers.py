@@ -1,23 +1,25 @@
 """Evaluation inside transformers' Trainer. See docs/guide/training.md."""
 
+import copy
+import inspect
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import distributed
 from transformers import TrainerCallback
+from transformers.trainer_callback import CallbackHandler
 
 from evalrun.core.errors import EvalrunError, InvalidInput
 from evalrun.integrations.training.schedule import Interval, Schedule
 from evalrun.integrations.training.standing import Standing
 from evalrun.integrations.training.submissions import Submissions
-from evalrun.integrations.training.trainer_log import TrainerLog
 from evalrun.launch.evaluate import in_memory
 from evalrun.launch.in_memory import runner
 from evalrun.launch.in_memory.arguments import Evaluators, Output
-from evalrun.results import formatting
+from evalrun.results import digest, formatting
 from evalrun.results.notebook import ShownSummary
 from evalrun_api.fleet.intervals import Counts
 from evalrun_api.spec import EvalRun
@@ -25,6 +27,9 @@ from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary
 
 log = logging.getLogger(__name__)
+_PREFIX = "eval/"
+# These turn "eval_" into "eval/", and put "train/" before every other key.
+_RENAMING = {f"{name}Callback" for name in ("Wandb", "TensorBoard", "Trackio", "Comet", "SwanLab", "Neptune")}
 
 
 class EvalCallback(TrainerCallback):
@@ -206,3 +211,59 @@ def _counts(args: Any, state: Any) -> Counts:
     counts = {"ba": state.global_step, "ep": int((state.epoch or 0) + 1e-9)}
     has_tokens = args.include_num_input_tokens_seen not in ("no", False)
     return counts | ({"tok": state.num_input_tokens_seen} if has_tokens else {})
+
+
+class TrainerLog:
+    """Scores into the Trainer's log, and on to the trackers that it reports to.
+
+    Trainer.log would clear should_log, and so move the points of the loss curve.
+    """
+
+    def __init__(self, args: Any, state: Any) -> None:
+        self._args, self._state = args, state
+        # The Trainer gives a callback no way to log. Its handler of callbacks is among our callers.
+        callers = (each.frame.f_locals.get("self") for each in inspect.stack(0)[1:])
+        self._handler: Any = next((each for each in callers if isinstance(each, CallbackHandler)), None)
+        self.is_training = True
+
+    def earlier(self) -> Iterator[tuple[str, int]]:
+        """The label and step of each score that a resumed training brought along."""
+        for entry in self._state.log_history:
+            for label in {key.split("/")[1] for key in entry if key.startswith(_PREFIX)}:
+                yield label, entry["step"]
+
+    def standings(self) -> dict[int, Standing]:
+        scored = (entry for entry in self._state.log_history if any(key.startswith(_PREFIX) for key in entry))
+        return {entry["step"]: Standing.read(entry) for entry in scored}
+
+    def add(
+        self, step: int, epoch: float, result: Summary | EvalRunStatus, standing: Standing, control: Any
+    ) -> None:
+        logged = {key for entry in self._state.log_history if entry["step"] == step for key in entry}
+        scores = {name: value for name, value in _figures(result).items() if _PREFIX + name not in logged}
+        state = copy.copy(self._state)
+        state.global_step, state.epoch = step, epoch
+        logs = {_PREFIX + name: value for name, value in scores.items()} | {"epoch": epoch}
+        self._state.log_history.append(logs | standing.entries | {"step": step})
+        for callback in self._handler.callbacks if self._handler else ():
+            kinds = {kind.__name__ for kind in type(callback).__mro__}
+            if "MLflowCallback" in kinds and not self.is_training:  # it would start another run
+                continue
+            renamed = {f"eval_{name}": value for name, value in scores.items()}
+            one = copy.copy(self._handler)
+            one.callbacks = [callback]
+            one.call_event(
+                "on_log", self._args, state, control, logs=dict(renamed if kinds & _RENAMING else logs)
+            )
+
+
+def _figures(result: Summary | EvalRunStatus) -> dict[str, float]:
+    listed = digest.of(result).scores if isinstance(result, Summary) else result.scores
+    estimates: dict[str, Any] = {f"{each.evaluator}/{each.metric}": each for each in listed}
+    for label, scored in result.evaluators.items() if isinstance(result, Summary) else ():
+        estimates |= {
+            f"{label}/{name}": each for name, each in scored.metrics.items()
+        }  # a status has a limit
+    parts = (("", "value"), (".low", "low"), (".high", "high"))
+    figures = {name + end: getattr(each, part) for name, each in estimates.items() for end, part in parts}
+    return {name: value for name, value in figures.items() if value is not None}

@@ -3,7 +3,7 @@
 from evalrun.core.hashing import digest
 from evalrun.plan import origins
 from evalrun.plan.execution import Execution
-from evalrun.results.reading import SUMMARY_FILE
+from evalrun.results.reader import SUMMARY_FILE
 from evalrun.storage import Storage, uris
 from evalrun.storage.records import RecordFolder
 from evalrun_api.execution import execution_id

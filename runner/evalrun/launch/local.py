@@ -18,7 +18,7 @@ from evalrun.launch import joint_caps, stage_process, suites
 from evalrun.launch.stage_process import RunStage
 from evalrun.plan import origins
 from evalrun.plan.execution import Execution, InMemory, Reporter
-from evalrun.results.reading import SUMMARY_FILE
+from evalrun.results.reader import SUMMARY_FILE
 from evalrun.stages import failures
 from evalrun.storage import NotFound, uris
 from evalrun_api import reports

@@ -25,7 +25,6 @@ from evalrun_api.base import Record
 from evalrun_api.booking import SHARE_STAGE
 from evalrun_api.spec import EvalRun
 
-log = logging.getLogger(__name__)
 _TERMINATION_BYTES = 4000
 _ORPHAN_SECONDS = 5
 Manifest = TypeVar("Manifest", bound=Record)

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from evalrun.core import extras
 from evalrun.core.errors import InvalidInput
-from evalrun.results import reading, stored
+from evalrun.results import reader, stored
 from evalrun.storage import Storage, uris
 
 _RUN_NAME = re.compile(r"(?:([a-z0-9][a-z0-9-]*)/)?([a-z0-9][a-z0-9.-]*)(?<!\.json)")
 
 
-def results(storage: Storage, argument: str) -> list[reading.Result]:
+def results(storage: Storage, argument: str) -> list[reader.Result]:
     """Newest first."""
     uri = resolve(argument)
     is_file = uris.scheme(uri) in ("http", "https") or (uri.endswith(".json") and not os.path.isdir(uri))
-    return [reading.load(storage, uri)] if is_file else stored.below(storage, uri)
+    return [reader.load(storage, uri)] if is_file else stored.below(storage, uri)
 
 
 def resolve(argument: str) -> str:

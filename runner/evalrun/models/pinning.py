@@ -1,6 +1,8 @@
 """Settling everything about a model that can change a response, and the key that stands for it."""
 
+import json
 import re
+import shlex
 from contextlib import suppress
 from typing import Literal, Self
 
@@ -10,12 +12,13 @@ from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.engines.base import EngineConfig
 from evalrun.engines.description import Description
-from evalrun.engines.special_tokens import SpecialTokens
-from evalrun.models import adapters, configs, raw, sources, tokenizer_files
+from evalrun.engines.vocabulary import SpecialTokens
+from evalrun.models import configs, raw, sources, tokenizer_files
 from evalrun.models.chat_template import GREETING, ChatTemplate
+from evalrun.models.configs import Settings
 from evalrun.models.sources import ModelFiles
 from evalrun.models.tokenizer_files import TokenizerFiles
-from evalrun.storage import Storage
+from evalrun.storage import Storage, uris
 from evalrun_api.base import Record
 from evalrun_api.model import EngineKind, Model
 
@@ -24,6 +27,8 @@ _UNTUNED = (
     "asked in plain text. Set chatTemplate: true if it was tuned for chat, or false to keep this."
 )
 _TUNED_NAME = re.compile(r"(?i)(?:^|[-_. ])(?:instruct|it|chat|sft|dpo)(?:$|[-_. ])")
+_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 
 
 class PinnedModel(Record):
@@ -99,7 +104,7 @@ def pin(
     template = None if unused else template
     engine.check_model(model)
     if adapter:
-        adapters.check(storage, engine, model, adapter, config)
+        _check_adapter(storage, engine, model, adapter, config)
     identity = {
         "engine": engine.name,
         "weights": weights and weights.identity,
@@ -208,3 +213,31 @@ def engine_config(
     wanted = (pinned.weights, pinned.tokenizer, pinned.adapter) if pinned.weights else (None,) * 3
     weights, tokenizer, adapter = (sources.fetch(storage, each) if each else "" for each in wanted)
     return EngineConfig(model, weights, tokenizer, adapter, pinned.dtype, pinned.window, gpus, api_key)
+
+
+def _check_adapter(
+    storage: Storage, engine: Description, model: Model, adapter: ModelFiles, config: Settings
+) -> None:
+    """Which of a model's weights a LoRA adapter changes, read from the header of its file."""
+    if not engine.adapter_obstacle:
+        return
+    if obstacle := engine.adapter_obstacle(
+        _shapes(storage, uris.join(adapter.uri, _ADAPTER_WEIGHTS)), config
+    ):
+        names = [model.adapter, "--base", model.name] if model.adapter else [model.name]
+        command = shlex.join(["evalrun", "merge", *names, "--output", "merged"])
+        raise InvalidInput(
+            f"{engine.title} cannot apply the adapter {model.adapter or model.name}, since it {obstacle}. "
+            f"Run `{command}` and evaluate that folder, or set engine: torch.",
+            "AdapterUnsupported",
+        )
+
+
+def _shapes(storage: Storage, uri: str) -> dict[str, list[int]]:
+    """None from a damaged file, which the engine reports as it loads."""
+    length = int.from_bytes(storage.read(uri, 8), "little")
+    try:
+        header = json.loads(storage.read(uri, 8 + min(length, _MOST_HEADER_BYTES))[8:])
+        return {name: entry["shape"] for name, entry in header.items() if name != "__metadata__"}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}

@@ -100,7 +100,7 @@ def _download_blobs(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
 
 
 def _download(storage: Storage, files: Mapping[Path, FileInfo]) -> None:
-    from evalrun.storage.s3_errors import Changed
+    from evalrun.storage.s3 import Changed
 
     parts = {path: path.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}") for path in files}
     pool, ranges = ThreadPoolExecutor(min(_RANGES_PER_CORE * cpus.available(), _MOST_RANGES)), {}

@@ -1,6 +1,10 @@
 """A model's files: listing and pinning them in prepare, and fetching exactly those in infer."""
 
+import hashlib
 import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -8,7 +12,7 @@ from urllib.parse import quote
 from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
 from evalrun.engines import weight_files
-from evalrun.models import local_versions, s3_cache
+from evalrun.models import s3_cache
 from evalrun.storage import FileInfo, Storage, uris
 from evalrun_api.base import Record
 
@@ -16,6 +20,12 @@ _SETTINGS_ENDINGS = (".json", ".txt", ".model", ".jinja", ".tiktoken")
 _TRAINING_FILES = ("trainer_state", "training_args", "optimizer", "scheduler", "all_results", "eval_results")
 _RAW_CHECKPOINT_ENDINGS = (".pt", ".distcp", ".pt.symlink")
 ADAPTER_SETTINGS = "adapter_config.json"
+_PROBES = 64
+_PROBE_BYTES = 16384
+_FILES_AT_ONCE = 8
+# A writer may rename or close a file just after its last write.
+_SETTLING_SECONDS = 2
+_YEAR_2000 = 946_684_800
 
 
 class ModelFiles(Record):
@@ -49,7 +59,7 @@ def pin(storage: Storage, name: str, revision: str | None, *, trusted: bool, wei
         if uris.scheme(uri) and _has_outlived_its_shards(storage, present):  # vLLM would look for them
             chosen.remove(weight_files.index_of(weight_files.SAFE))
     if not uris.scheme(uri):
-        found = local_versions.of(uri, {name: found[name] for name in chosen})
+        found = local_version(uri, {name: found[name] for name in chosen})
     return ModelFiles(uri=uri, files={name: found[name] for name in sorted(chosen)})
 
 
@@ -75,9 +85,7 @@ def fetch(storage: Storage, source: ModelFiles) -> str:
             return str(s3_cache.fetch(storage, files, source.identity))
     present = {uris.below(source.uri, entry.uri): entry.version for entry in storage.walk(source.uri)}
     for name, version in source.files.items():
-        if name not in present or not local_versions.still_holds(
-            version, Path(source.uri, name), present[name]
-        ):
+        if name not in present or not _still_holds(version, Path(source.uri, name), present[name]):
             raise s3_cache.changed(uris.join(source.uri, name))
     return source.uri
 
@@ -156,3 +164,43 @@ def raw_checkpoint(model: str) -> InvalidInput:
         "save_pretrained, as LLM Foundry's convert_composer_to_hf.py does.",
         "RawCheckpoint",
     )
+
+
+def local_version(folder: str, files: Mapping[str, str]) -> dict[str, str]:
+    """What tells one local file of a model from another, without reading all weights at each run.
+
+    `files` gives each name's size and time.
+    """
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        contents = pool.map(lambda name: _content(Path(folder, name), is_thorough=True), files)
+        return {name: f"{files[name]}-{content}" for name, content in zip(files, contents, strict=True)}
+
+
+def _still_holds(version: str, path: Path, size_and_time: str) -> bool:
+    """By the probes alone, since a GPU waits."""
+    return version.startswith(f"{size_and_time}-{_content(path, is_thorough=False)}")
+
+
+def _content(path: Path, is_thorough: bool) -> str:
+    """Checkpoints of one model have equal sizes, and archives and images give them equal times too."""
+    probes = hashlib.sha256()
+    try:
+        status = path.stat()
+        with path.open("rb") as file:
+            stride = max(status.st_size // _PROBES, _PROBE_BYTES)
+            for number in range(_PROBES):
+                file.seek(number * stride)
+                probes.update(file.read(_PROBE_BYTES))
+        # A time that was set, as by tar, cp -p or touch, does not tell of the last write.
+        was_set = abs(status.st_ctime - status.st_mtime) > _SETTLING_SECONDS or status.st_mtime < _YEAR_2000
+        needs_all = is_thorough and was_set and status.st_size > _PROBES * _PROBE_BYTES
+        rest = f"-{_whole(path, status.st_ino, status.st_ctime_ns)}" if needs_all else ""
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.", "BadModel") from error
+    return probes.hexdigest()[:16] + rest
+
+
+@cache
+def _whole(path: Path, inode: int, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

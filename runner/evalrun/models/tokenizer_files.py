@@ -9,7 +9,7 @@ from typing import Any
 
 from evalrun.core import extras
 from evalrun.core.errors import InvalidInput
-from evalrun.engines.special_tokens import SpecialTokens
+from evalrun.engines.vocabulary import SpecialTokens
 from evalrun.models import chat_template, sources
 from evalrun.models.chat_template import ChatTemplate
 from evalrun.models.sources import ModelFiles

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,17 +14,21 @@ from evalrun.core.warnings import collected, warn
 from evalrun.evaluators import scorer_for
 from evalrun.models import pinning, tokenizer_files
 from evalrun.models.pinning import PinnedModel
-from evalrun.plan import early_stop, spending, suites
+from evalrun.plan import early_stop, spending
 from evalrun.plan.evaluator import DraftedEvaluator, draft_evaluator
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan
 from evalrun.plan.sizing import parallel
 from evalrun.plan.spool import RequestSpool
-from evalrun.results import reading
+from evalrun.results import reader
 from evalrun.storage import NotFound
 from evalrun.tasks.prompts.conversation import check_generation
 from evalrun.tasks.protocol import Outline, PlanInputs, PlannedTask, Scorer, check_metric
+from evalrun_api import suite
+from evalrun_api.evaluator import Evaluator
+from evalrun_api.gate import Gate
 from evalrun_api.model import Generation
+from evalrun_api.spec import EvalRunSpec
 
 log = logging.getLogger(__name__)
 _PLAIN_MODEL = PinnedModel(
@@ -72,7 +76,7 @@ def _draft(execution: Execution, folder: Path) -> Draft:
         with about(f"Evaluator {evaluator.label}"):
             drafted[evaluator.label] = draft_evaluator(evaluator, inputs, requests)
     outlines = {label: each.outline for label, each in drafted.items()}
-    suites.check(spec, outlines)
+    _check_overall(spec, outlines)
     for number, gate in enumerate(spec.gates):
         if outline := outlines.get(gate.evaluator):
             (outline.check_gate or partial(check_metric, outline.metrics))(gate, f"gates[{number}]")
@@ -148,15 +152,62 @@ def _pin_judge(
     return judge
 
 
-def read_baselines(execution: Execution) -> dict[str, reading.Result | None]:
+def read_baselines(execution: Execution) -> dict[str, reader.Result | None]:
     named = [gate.baseline.uri for gate in execution.spec.gates if gate.baseline and gate.baseline.uri]
     return {uri: read_baseline(execution, uri) for uri in named}
 
 
-def read_baseline(execution: Execution, uri: str) -> reading.Result | None:
+def read_baseline(execution: Execution, uri: str) -> reader.Result | None:
     """A first run has no passed.json yet. Its gate is then inconclusive."""
     try:
         with about("A gate's baseline"):
-            return reading.load(execution.storage, uri)
+            return reader.load(execution.storage, uri)
     except NotFound:
         return None
+
+
+def _check_overall(spec: EvalRunSpec, outlines: Mapping[str, Outline]) -> None:
+    """Refusing, before any inference, an overall score that could not be computed or gated."""
+    counted = {each.overall.suite for each in spec.evaluators if each.overall and each.overall.weight != 0}
+    for evaluator in spec.evaluators:
+        label = evaluator.label
+        if (overall := evaluator.overall) is None:
+            continue
+        if overall.suite in outlines:
+            message = f"{overall.suite} is the label of a suite and of an evaluator; give the suite another."
+            raise InvalidInput(message, "InvalidSpec")
+        if overall.suite not in counted:
+            raise InvalidInput(f"Every weight in the suite {overall.suite} is 0.", "InvalidSpec")
+        if problem := _problem(evaluator, outlines[label]):
+            raise InvalidInput(f"Evaluator {label}, in the suite {overall.suite}: {problem}.", "InvalidSpec")
+    for number, gate in enumerate(spec.gates):
+        if gate.evaluator in counted:
+            _check_gate(gate, f"gates[{number}]")
+
+
+def _problem(evaluator: Evaluator, outline: Outline) -> str | None:
+    known = {metric.name: metric for metric in outline.metrics}
+    overall = evaluator.overall
+    assert overall
+    names = overall.metrics or [outline.metrics[0].name]
+    if unknown := [name for name in names if name not in known]:
+        return f"overall.metrics names {unknown[0]}, but it has {', '.join(known)}"
+    if overall.groups and overall.chance:
+        return "set overall.chance or overall.groups, not both"
+    if overall.groups and evaluator.cluster_by:
+        return "overall.groups does not work with clusterBy, since a cluster may span groups"
+    if overall.groups and not (evaluator.group_by or outline.has_groups):
+        return "overall.groups needs groupBy"
+    for metric in (known[name] for name in names if overall.weight != 0):
+        if metric.lower_is_better or metric.is_joint:
+            why = "is better when lower" if metric.lower_is_better else "is no mean over rows"
+            return (
+                f"{metric.name} {why}, so it cannot count. Set weight: 0, or name another in overall.metrics"
+            )
+    return None
+
+
+def _check_gate(gate: Gate, place: str) -> None:
+    if gate.metric != suite.METRIC or gate.group or gate.stop_early:
+        message = f"{place} is on the suite {gate.evaluator}: set metric: overall, and no group or stopEarly."
+        raise InvalidInput(message, "InvalidSpec")

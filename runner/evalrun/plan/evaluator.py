@@ -15,12 +15,12 @@ from evalrun.core.errors import InvalidInput
 from evalrun.core.hashing import digest
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request
 from evalrun.core.warnings import collected, warn
-from evalrun.engines.stopping import opens_thinking
+from evalrun.engines.stop_texts import opens_thinking
 from evalrun.evaluators import kind_of
 from evalrun.plan.format import EvaluatorPlan, files_archive, row_line, rows_file
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.plan.spool import RequestSpool
-from evalrun.results.columns import added_names
+from evalrun.results.scored_rows import added_names
 from evalrun.storage import uris
 from evalrun.tasks.protocol import Outline, PlanInputs, PlannedTask, Requests, TaskFiles
 from evalrun.tasks.rows.row import Row

@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,10 +12,11 @@ from pydantic import Field
 
 from evalrun.cache.responses import ResponseCache
 from evalrun.core.errors import RunFailed
+from evalrun.core.images import ReadImage, image_file
 from evalrun.models.pinning import PinnedModel
 from evalrun.plan.execution import Execution, Role
-from evalrun.results.reading import Result
-from evalrun.storage import NotFound, Storage
+from evalrun.results.reader import Result
+from evalrun.storage import NotFound, Storage, uris
 from evalrun.tasks.protocol import PlannedTask, Scorer, TaskFiles
 from evalrun.tasks.rows.row import Row
 from evalrun_api.base import Record
@@ -23,6 +25,8 @@ from evalrun_api.provenance import Setup
 
 PLAN_FILE = "plan.json"
 REQUESTS_FILE = "requests.jsonl.gz"
+NEEDED_TURNS = "turns"
+"""A folder with an empty file for each folder of turns that the plan replays."""
 
 
 class EvaluatorPlan(Record):
@@ -128,3 +132,24 @@ def read_rows(execution: Execution, plan: Plan, label: str) -> Iterator[Row]:
 
 def row_line(row: Row) -> str:
     return json.dumps({name: getattr(row, name) for name in row.__slots__}) + "\n"
+
+
+def conversation_store(execution: Execution, plan: Plan, role: Role) -> ResponseCache:
+    """Conversations that have ended. Tools and scorers had a part in them, so they serve this plan alone."""
+    return ResponseCache(execution.storage, file_uri(execution, plan), role)
+
+
+def note_need(execution: Execution, plan: Plan, folder_name: str) -> None:
+    execution.storage.write(file_uri(execution, plan, NEEDED_TURNS, folder_name), b"")
+
+
+def image_reader(execution: Execution, plan: Plan) -> ReadImage | None:
+    """The copies of the rows' images, which lie beside the plan. None where no request has an image."""
+    return partial(_read, execution.storage, file_uri(execution, plan)) if plan.most_images else None
+
+
+def _read(storage: Storage, folder: str, content_hash: str) -> bytes:
+    try:
+        return storage.read(uri := uris.join(folder, image_file(content_hash)))
+    except NotFound as error:
+        raise RunFailed(f"The plan's image {uri} is gone. Set spec.rerun.", "PlanNotFound") from error

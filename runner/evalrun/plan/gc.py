@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from evalrun.cache import chunks, index
 from evalrun.cache.responses import ResponseCache, folder_of
 from evalrun.core.errors import InvalidInput
-from evalrun.plan import conversations
 from evalrun.plan import format as plans
 from evalrun.plan.format import Plan
-from evalrun.results.reading import SUMMARY_FILE
+from evalrun.results.reader import SUMMARY_FILE
 from evalrun.storage import Storage, uris
 
 
@@ -45,7 +44,7 @@ def find(storage: Storage, output_uri: str, before_milliseconds: float) -> Garba
         if plan.judge:  # what it will ask depends on responses that may not exist yet
             needed.update(by_model.get(plan.judge.key, ()))
         # A turn's key is known only once the turns before it are answered, so its whole folder stays.
-        for note in storage.walk(notes := uris.join(folder, "plans", plan.id, conversations.NEEDS)):
+        for note in storage.walk(notes := uris.join(folder, "plans", plan.id, plans.NEEDED_TURNS)):
             needed.update(by_model.get(uris.below(notes, note.uri), ()))
     in_use = tuple(uris.join(folder, "plans", plan.id) + "/" for folder, plan in unfinished.items())
     for file in sorted(files):  # the conversations of plans that are over

@@ -14,7 +14,7 @@ from typing import Literal
 from evalrun.core.hashing import digest
 from evalrun.models.pinning import outlives_execution
 from evalrun.plan.execution import Execution
-from evalrun.results.reading import SUMMARY_FILE
+from evalrun.results.reader import SUMMARY_FILE
 from evalrun.storage import NotFound, uris
 from evalrun_api.base import Record
 from evalrun_api.execution import execution_id

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evalrun.results import reading, setups
-from evalrun.results.reading import Result
+from evalrun.results import reader, setups
+from evalrun.results.reader import Result
 from evalrun.results.scored_rows import Samples, ScoredRows, extreme_row
 from evalrun.statistics import aggregates, intervals, paired
 from evalrun.statistics.aggregates import Aggregate, Array
@@ -73,7 +73,7 @@ class Comparison:
 
     @classmethod
     def read(cls, storage: Storage, first: Result, second: Result, label: str) -> Self:
-        return cls(first, second, label, *(reading.samples(storage, each, label) for each in (first, second)))
+        return cls(first, second, label, *(reader.samples(storage, each, label) for each in (first, second)))
 
     def at_worst(self, unasked: Set[int]) -> Self:
         """With the rows that failed: at their best in the first result, and at their worst in the second.

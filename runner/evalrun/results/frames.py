@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from evalrun.core import extras
 from evalrun.core.errors import InvalidInput
-from evalrun.results import reading, tables
+from evalrun.results import reader, tables
 from evalrun.storage import Storage, uris
 from evalrun_api.status import EvalRunStatus
 from evalrun_api.summary import Summary
@@ -39,13 +39,13 @@ def samples(source: Source, evaluator: str | None = None) -> "DataFrame":
 
     storage = Storage()
     result = _result(storage, source)
-    return DataFrame(list(reading.samples(storage, result, result.label(evaluator))))
+    return DataFrame(list(reader.samples(storage, result, result.label(evaluator))))
 
 
-def _result(storage: Storage, source: Source) -> reading.Result:
+def _result(storage: Storage, source: Source) -> reader.Result:
     if isinstance(source, Summary):
-        return reading.Result(summary=source, found_at=source.uri)
+        return reader.Result(summary=source, found_at=source.uri)
     uri = source.results_uri if isinstance(source, EvalRunStatus) else os.fspath(source)
     if uri is None:
         raise InvalidInput("This run has no results yet.")
-    return reading.load(storage, uris.absolute(uri, Path.cwd()))
+    return reader.load(storage, uris.absolute(uri, Path.cwd()))

@@ -1,4 +1,4 @@
-"""The numbers of one result's samples, and what its failed rows could have scored."""
+"""One result's samples: the added columns' names, the numbers, and what failed rows could have scored."""
 
 import math
 from array import array
@@ -13,9 +13,22 @@ from numpy.typing import NDArray
 from evalrun.statistics import aggregates, intervals
 from evalrun.statistics.aggregates import Aggregate, Array
 from evalrun.statistics.intervals import Bounds
+from evalrun_api.evaluator import OutputColumns
 from evalrun_api.provenance import EvaluatorProvenance
 
 Samples = Iterable[dict[str, Any]]
+_FIXED = (
+    "id",
+    "group",
+    "breakdowns",
+    "cluster",
+    "flags",
+    "reasoning",
+    "trajectory",
+    "metrics",
+    "details",
+    "tool_calls",
+)
 
 
 @dataclass(frozen=True)
@@ -117,3 +130,8 @@ def extreme_row(aggregate: Aggregate, seen: Array, bounds: Bounds, upward: bool)
     if not (known := intervals.known_range(aggregate, intervals.row_scores(aggregate, [seen]), bounds)):
         return None
     return np.array([known[upward] * weight, weight][: len(aggregate.fields)])
+
+
+def added_names(settings: OutputColumns) -> dict[str, str]:
+    names = settings.model_dump(exclude={"suffix"}) | {part: f"eval_{part}" for part in _FIXED}
+    return {part: name + settings.suffix for part, name in names.items()}

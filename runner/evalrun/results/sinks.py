@@ -8,7 +8,7 @@ from typing import Protocol
 
 from evalrun.core.errors import EvalrunError, InvalidInput, Unavailable
 from evalrun.core.warnings import collected, warn
-from evalrun.results import reading, trackers
+from evalrun.results import reader, trackers
 from evalrun.results.report import Misses, page
 from evalrun.storage import Storage, uris
 from evalrun_api.spec import EvalRunSpec
@@ -43,7 +43,7 @@ class Sink(Protocol):
 
 
 class Report:
-    name = reading.REPORT_FILE
+    name = reader.REPORT_FILE
 
     def write(self, run: FinishedRun) -> None:
         run.storage.write(uris.join(uris.parent(run.summary.uri), self.name), page(run.summary, run.misses))
@@ -70,16 +70,14 @@ class Tracker:
 class SummaryFiles:
     """summary.json, which marks the execution as finished, and its copies in the run's folder."""
 
-    name = reading.SUMMARY_FILE
+    name = reader.SUMMARY_FILE
 
     def write(self, run: FinishedRun) -> None:
         storage, summary = run.storage, run.summary
         content = (as_json(summary) + "\n").encode()
         if not storage.exists(summary.uri):
             storage.write(summary.uri, content)
-        for name in (
-            [reading.LATEST_FILE] if summary.is_blocked else [reading.LATEST_FILE, reading.PASSED_FILE]
-        ):
+        for name in [reader.LATEST_FILE] if summary.is_blocked else [reader.LATEST_FILE, reader.PASSED_FILE]:
             uri = uris.join(run.run_folder, name)
             # A score stage that only reprints must not displace a later execution's result.
             if _finished_at(storage, uri) <= summary.provenance.finished_at:
@@ -117,6 +115,6 @@ def as_json(summary: Summary) -> str:
 
 def _finished_at(storage: Storage, uri: str) -> str:
     try:
-        return reading.load(storage, uri).summary.provenance.finished_at
+        return reader.load(storage, uri).summary.provenance.finished_at
     except InvalidInput:
         return ""

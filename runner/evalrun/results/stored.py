@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from evalrun.core.errors import InvalidInput
-from evalrun.results import formatting, reading
-from evalrun.results.reading import Result
+from evalrun.results import formatting, reader
+from evalrun.results.reader import Result
 from evalrun.storage import NotFound, Storage, uris
 from evalrun_api.summary import Summary
 
@@ -19,20 +19,20 @@ def below(storage: Storage, folder: str) -> list[Result]:
     """Newest first."""
     # Beside runs/ lie the responses, which may be many.
     entries = list(storage.walk(uris.join(folder, "runs"))) or list(storage.walk(folder))
-    for name in (reading.SUMMARY_FILE, reading.LATEST_FILE):
+    for name in (reader.SUMMARY_FILE, reader.LATEST_FILE):
         with ThreadPoolExecutor(16) as pool:
             files = (entry.uri for entry in entries if entry.uri.endswith(f"/{name}"))
             results = [each for each in pool.map(partial(_load, storage), files) if each]
         if results:
             return sorted(results, key=lambda each: each.summary.provenance.finished_at, reverse=True)
     if storage.exists(folder):
-        return [reading.load(storage, folder)]
+        return [reader.load(storage, folder)]
     raise NotFound(f"There is no result at or below {uris.shown(folder)}.")
 
 
 def _load(storage: Storage, uri: str) -> Result | None:
     try:
-        return reading.load(storage, uri)
+        return reader.load(storage, uri)
     except InvalidInput as error:
         if error.reason != "BadSummary":
             raise

@@ -1,14 +1,16 @@
 """Streaming requests through an engine into the store: the part that infer and judge share."""
 
 import math
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from types import TracebackType
-from typing import Self
+from typing import Literal, Self
 
 from evalrun.cache.responses import tokens_of
 from evalrun.cache.writer import ChunkWriter
@@ -17,18 +19,20 @@ from evalrun.core import warnings, watchdog
 from evalrun.core.errors import EvalrunError, RunFailed, Unavailable
 from evalrun.core.requests import ConversationRequest, Failure, Held, Outcome, Request
 from evalrun.engines.base import Engine, EngineConfig, stream
-from evalrun.plan import images, spending
-from evalrun.plan.conversations import store
+from evalrun.plan import spending
 from evalrun.plan.execution import Execution, Reporter, Role
-from evalrun.plan.format import Plan, cache_of
+from evalrun.plan.format import Plan, cache_of, conversation_store, image_reader
 from evalrun.stages import conversations, engine_startup
 from evalrun.stages.engine_host import EngineHost
 from evalrun.stages.scoring import ledger
-from evalrun.stages.usage import Usage
 from evalrun.storage import uris
-from evalrun_api.summary import TokenUse
+from evalrun_api.reports import Spent
+from evalrun_api.summary import GpuTime, TokenUse
 
 _STEPS_TO_START = 6
+Activity = Literal["weights", "starting", "computing"]
+
+_REPORT_SECONDS = 5.0
 
 
 class Computation:
@@ -119,7 +123,7 @@ class Computation:
 
     @cached_property
     def _conversations(self) -> ChunkWriter:
-        cache = store(self._execution, self._plan, self._role)
+        cache = conversation_store(self._execution, self._plan, self._role)
         return self._exits.enter_context(ChunkWriter(cache, self._plan.id))
 
     @cached_property
@@ -156,7 +160,7 @@ class Computation:
         if role == "judge":  # its prompts hold replies, which prepare did not have
             return replace(config, longest_scored=0)
         config = replace(
-            config, most_images=self._plan.most_images, read_image=images.reader(execution, self._plan)
+            config, most_images=self._plan.most_images, read_image=image_reader(execution, self._plan)
         )
         return replace(config, longest=self._plan.longest_request, longest_scored=self._plan.longest_scored)
 
@@ -181,3 +185,52 @@ class Computation:
             warnings=self._warnings,
         )
         ledger.write_attempt(self._execution, self._plan, self._role, attempt)
+
+
+class Usage:
+    """A stage's time by activity, and its tokens. They are reported as they grow, as a pod may be killed."""
+
+    def __init__(self, report: Reporter | None, gpus: int, since: float) -> None:
+        self._report, self._gpus = report, gpus
+        self._activity: Activity = "starting"
+        self._since, self._seconds = since, defaultdict[Activity, float](float)
+        self._prompt = self._output = 0
+        self._lock, self._has_ended = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._report_regularly, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._has_ended.set()
+        self._thread.join()
+        self._send()
+
+    def begin(self, activity: Activity) -> None:
+        with self._lock:
+            self._book()
+            self._activity = activity
+
+    def add_tokens(self, prompt: int, output: int) -> None:
+        self._prompt += prompt
+        self._output += output
+
+    def seconds(self) -> defaultdict[Activity, float]:
+        with self._lock:
+            self._book()
+            return self._seconds.copy()
+
+    def _book(self) -> None:
+        now = time.monotonic()
+        self._seconds[self._activity] += now - self._since
+        self._since = now
+
+    def _report_regularly(self) -> None:
+        while not self._has_ended.wait(_REPORT_SECONDS):
+            self._send()
+
+    def _send(self) -> None:
+        if self._report:
+            held = GpuTime(**{name: round(self._gpus * each, 3) for name, each in self.seconds().items()})
+            self._report(Spent(gpu_time=held, tokens=TokenUse(prompt=self._prompt, output=self._output)))

@@ -16,9 +16,8 @@ from evalrun.conversations.loop import Loop
 from evalrun.conversations.store import CachedTurns, TurnStore, folder_name
 from evalrun.core.requests import ConversationRequest, Failure, Outcome, Request
 from evalrun.engines.base import stream
-from evalrun.plan import conversations
 from evalrun.plan.execution import Execution, Role
-from evalrun.plan.format import Plan, file_uri, task_of
+from evalrun.plan.format import Plan, conversation_store, file_uri, note_need, task_of
 from evalrun.plan.spool import RequestSpool
 
 
@@ -44,7 +43,7 @@ def loop(execution: Execution, plan: Plan, role: Role, only_replays: bool = Fals
         store = CachedTurns(execution.storage, spec.output.uri, folder_name(model.key, topic), plan.id)
         if not (only_replays and store.is_empty):
             for each in filter(None, (plan.model, plan.judge)):
-                conversations.note_need(execution, plan, folder_name(each.key, topic))
+                note_need(execution, plan, folder_name(each.key, topic))
         return store
 
     with tempfile.TemporaryDirectory() as folder, closing(Loop(role, driver_of, store_of)) as opened:
@@ -65,7 +64,7 @@ def replay(
     held = set[str]()
     with (
         loop(execution, plan, role, only_replays=True) as turns,
-        ChunkWriter(conversations.store(execution, plan, role), plan.id) as writer,
+        ChunkWriter(conversation_store(execution, plan, role), plan.id) as writer,
     ):
         turns.attach(_NoModel())
         stored = (

@@ -11,10 +11,13 @@ from pathlib import Path
 from evalrun.cache import encoding
 from evalrun.core import gc_tuning, warnings, watchdog
 from evalrun.core.errors import InvalidInput
+from evalrun.core.hashing import digest
 from evalrun.core.requests import GenerationRequest
+from evalrun.engines import layout
 from evalrun.engines.base import EngineConfig
 from evalrun.evaluators import kind_of
-from evalrun.plan import conversion, early_stop, kept_drafts, sharding, sharing
+from evalrun.models import sources
+from evalrun.plan import conversion, early_stop, kept_drafts, sharding
 from evalrun.plan import format as plans
 from evalrun.plan.draft import Draft, about
 from evalrun.plan.execution import Execution, Reporter, Role
@@ -138,7 +141,7 @@ def _needs(execution: Execution, plan: Plan, requests: int, missing: int, is_loc
         judge_engine=plan.pinned("judge").engine if needs_judge else None,
         size=_fitted(execution, plan, "model", is_local) if missing else None,
         judge_size=_fitted(execution, plan, "judge", is_local) if needs_judge else None,
-        architecture=sharing.architecture(execution, plan) if missing and not is_local else None,
+        architecture=_shared_architecture(execution, plan) if missing and not is_local else None,
     )
 
 
@@ -149,3 +152,16 @@ def _fitted(execution: Execution, plan: Plan, role: Role, is_local: bool) -> Mod
     sizer = Sizer(execution, plan, role)
     sizer.check_fit(is_local)
     return sizer.size()
+
+
+def _shared_architecture(execution: Execution, plan: Plan) -> str | None:
+    """Which runs of a fleet may share an engine.
+
+    Equal for models that may take each other's place. The engine compares their tensors in turn.
+    """
+    pinned = plan.model
+    if pinned is None or pinned.weights is None:
+        return None
+    config = sources.read_settings(execution.model_storage("model"), pinned.weights, "config.json")
+    base = pinned.weights.identity if pinned.adapter else None
+    return digest([pinned.engine, pinned.dtype, layout.architecture(execution.model("model"), config), base])

@@ -14,7 +14,7 @@ from evalrun.plan import format as plans
 from evalrun.plan import origins, spending
 from evalrun.plan.draft import about
 from evalrun.plan.execution import Execution, Reporter
-from evalrun.results import digest, overall, reading, sinks
+from evalrun.results import digest, overall, reader, sinks
 from evalrun.results.report import Misses, cards
 from evalrun.results.sinks import FinishedRun
 from evalrun.stages.early_stop import partial
@@ -35,9 +35,9 @@ _MOST_ROWS_IN_PROCESS = 5000
 
 
 def run(execution: Execution, report: Reporter) -> Summary:
-    storage, uri = execution.storage, execution.uri(reading.SUMMARY_FILE)
+    storage, uri = execution.storage, execution.uri(reader.SUMMARY_FILE)
     if storage.exists(uri):
-        summary = reading.load(storage, uri).summary
+        summary = reader.load(storage, uri).summary
         sinks.SummaryFiles().write(FinishedRun(storage, execution.run_folder, summary, {}))
     else:
         with (
@@ -132,7 +132,7 @@ class _Stage:
         cost, on_cost = spending.cost(execution, stored)
         is_drawn = any(NOT_GREEDY in warning for warning in model.warnings())
         return Summary(
-            uri=execution.uri(reading.SUMMARY_FILE),
+            uri=execution.uri(reader.SUMMARY_FILE),
             provenance=provenance.of(execution, plan, scorers, model.effort(), is_drawn),
             requests=model.counts(),
             tokens=model.spent(),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalrun.evaluators.lm_eval import loading
+from evalrun.evaluators.lm_eval import loader
 from tests.support import lm_eval_peer, models
 
 pytestmark = pytest.mark.model
@@ -57,7 +57,7 @@ def test_figures_and_responses_are_lm_evals(bench, places, model, monkeypatch, t
         model_args={"pretrained": model, "dtype": "float32"},
         device="cpu",
         tasks=tasks,
-        task_manager=loading.manager(Path(places.tasks), {}),
+        task_manager=loader.manager(Path(places.tasks), {}),
         limit=limit,
         num_fewshot=shots,
         apply_chat_template=chat,
@@ -108,7 +108,7 @@ def test_a_models_generation_config_applies_as_in_lm_eval(
         model_args={"pretrained": str(tuned), "dtype": "float32"},
         device="cpu",
         tasks=["lengths"],
-        task_manager=loading.manager(Path(places.tasks), {}),
+        task_manager=loader.manager(Path(places.tasks), {}),
         limit=3,
         gen_kwargs=task_settings or None,
         bootstrap_iters=0,

@@ -9,7 +9,6 @@ import pytest
 from evalrun.core.requests import LikelihoodRequest
 from evalrun.launch import local, manifest
 from evalrun.launch.fleet import local as fleets
-from evalrun.launch.fleet import shared_engine
 from tests.support import models, training
 from tests.support.reference import Reference
 
@@ -26,7 +25,7 @@ def test_a_broken_checkpoint_and_one_that_the_process_dies_on_fail_alone(tmp_pat
     document = {"apiVersion": "evalrun.dev/v1alpha1", "kind": "EvalFleet", "metadata": {"name": "fleet"}}
     document["spec"] = {"template": template, "models": [{"name": str(each)} for each in folders]}
     (path := tmp_path / "fleet.yaml").write_text(json.dumps(document))
-    processes, start = [], shared_engine.StageProcess
+    processes, start = [], fleets.StageProcess
 
     def noting(*arguments):
         processes.append(process := start(*arguments))
@@ -39,7 +38,7 @@ def test_a_broken_checkpoint_and_one_that_the_process_dies_on_fail_alone(tmp_pat
 
     follow = start.follow
     monkeypatch.setattr(start, "follow", killing_the_first)
-    monkeypatch.setattr(shared_engine, "StageProcess", noting)
+    monkeypatch.setattr(fleets, "StageProcess", noting)
 
     result = fleets.run(manifest.load_any(path), lambda run, stage: local.run(run, lambda _: id, stage))
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from evalrun.evaluators.builtin.metrics.arena import pairing
+from evalrun.evaluators.builtin.metrics.arena import elo
 from evalrun.evaluators.builtin.metrics.arena.ratings import BattleLog
 from tests.support.battles import coverage
 
@@ -109,7 +109,7 @@ def test_intervals_cover_for_independent_battles():
 
 def paired(models, budget, seed=0, questions=5):
     responses = [(model, str(question)) for model in models for question in range(questions)]
-    found = pairing.pair(dict(enumerate(responses)), budget, seed)
+    found = elo.pair(dict(enumerate(responses)), budget, seed)
     assert found.possible == math.comb(len(models), 2) * questions
     assert all(responses[first][1] == responses[second][1] for first, second in found.battles)
     return {(responses[first][0], *responses[second]) for first, second in found.battles}

@@ -6,10 +6,9 @@ from prometheus_client import generate_latest
 
 from evalrun_api.reports import Spent
 from evalrun_operator.objects import ObjectKey
-from evalrun_operator.run import usage
+from evalrun_operator.run import controller
 from evalrun_operator.run.observed import ObservedPod
-from evalrun_operator.runtime.counters import Counters
-from evalrun_operator.runtime.metrics import Metrics
+from evalrun_operator.runtime.metrics import Counters, Metrics
 from tests.support.reconciling import START, Story, digest
 
 
@@ -35,7 +34,7 @@ def pod(uid, computing=None, created=0):
 
 
 def totals_after(counters, seen, seconds=100, execution="one"):
-    for reading in usage.readings(seen, execution, at(seconds)):
+    for reading in controller.readings(seen, execution, at(seconds)):
         counters.add("team", "fleet", reading, at(seconds))
     samples = (sample for family in counters.collect() for sample in family.samples if sample.value)
     return {s.labels.get("activity") or s.labels["kind"]: s.value for s in samples}

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from evalrun_operator.objects import ObjectKey
-from evalrun_operator.runtime.changes import RunChanges, of_child
-from evalrun_operator.runtime.poll_budget import PollBudget
+from evalrun_operator.runtime.base_controller import PollBudget
+from evalrun_operator.runtime.watches import RunChanges, child_change
 
 
 @pytest.mark.parametrize("runs", [1, 8, 50, 500, 2000])
@@ -41,7 +41,7 @@ def test_only_progress_wakes_nothing():
 
 
 def test_a_child_is_urgent_once_it_has_ended():
-    assert of_child({"status": {"active": 1}}, False) == "routine"
-    assert of_child({"status": {"conditions": [{"type": "Complete"}]}}, False) == "urgent"
-    assert of_child({"status": {"containerStatuses": [{"state": {"terminated": {}}}]}}, False) == "urgent"
-    assert of_child({}, True) == "urgent"
+    assert child_change({"status": {"active": 1}}, False) == "routine"
+    assert child_change({"status": {"conditions": [{"type": "Complete"}]}}, False) == "urgent"
+    assert child_change({"status": {"containerStatuses": [{"state": {"terminated": {}}}]}}, False) == "urgent"
+    assert child_change({}, True) == "urgent"

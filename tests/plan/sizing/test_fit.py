@@ -16,7 +16,7 @@ from evalrun.launch import local
 from evalrun.models import pinning
 from evalrun.plan import format as plans
 from evalrun.plan.execution import Execution
-from evalrun.plan.sizing import gpus, lengths, weights
+from evalrun.plan.sizing import fit, lengths, weights
 from evalrun.stages import prepare
 from evalrun.storage import Storage
 from evalrun_api.model import Model
@@ -214,7 +214,7 @@ def test_packed_weights_stay_as_they_are_stored():
     ],
 )
 def test_a_node_selector_tells_the_gpus_memory(label, value, gib):
-    assert gpus.in_manifest(Resources(), Stage(nodeSelector={label: value}), "").bytes == gib * GIB
+    assert fit.gpu_in_manifest(Resources(), Stage(nodeSelector={label: value}), "").bytes == gib * GIB
 
 
 @pytest.fixture(scope="module")

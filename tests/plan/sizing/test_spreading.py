@@ -7,7 +7,7 @@ import pytest
 
 from evalrun.engines.vllm.arguments import engine_arguments
 from evalrun.plan import format as plans
-from evalrun.plan.sizing import gpus
+from evalrun.plan.sizing import fit
 from evalrun.plan.sizing.sizer import Sizer
 from evalrun.stages import prepare
 from tests.plan.sizing.test_fit import execution, llama, refusal
@@ -38,7 +38,7 @@ def test_a_small_model_runs_as_copies(name, settings, count, gib, copies):
     """In bfloat16 the two take 15 and 131 GiB."""
     run = execution(llama(name, **settings), count, gib and f"{gib}Gi")
     prepare.write_plan(run)
-    gpu = gpus.Gpu(gib * gpus.GIB, "the test") if gib else gpus.LARGEST
+    gpu = fit.Gpu(gib * fit.GIB, "the test") if gib else fit.LARGEST
     assert Sizer(run, plans.load(run), "model").copies(gpu) == copies
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evalrun_viewer import curves, lists
+from evalrun_viewer import leaderboard, lists
 from evalrun_viewer.comparison import comparable_labels
 from evalrun_viewer.executions import StoredExecution, StoredResult
 from evalrun_viewer.leaderboard import BENCHMARKS_A_PAGE, Leaderboard, by_score
@@ -74,7 +74,7 @@ class RunPages:
 def _one_benchmark(board: Leaderboard, query: Query) -> Context:
     ranking = board.ranking(query["evaluator"], query.get("metric", ""))
     paged = lists.paged(lists.ordered(ranking.entries, query, lambda entry: entry.stored), query)
-    return {"matrix": None, "rankings": [(ranking, paged, curves.chart(ranking, _POINTS_A_PAGE))]}
+    return {"matrix": None, "rankings": [(ranking, paged, leaderboard.chart(ranking, _POINTS_A_PAGE))]}
 
 
 def _overview(board: Leaderboard, query: Query) -> Context:
@@ -88,7 +88,8 @@ def _overview(board: Leaderboard, query: Query) -> Context:
         rows = lists.ordered(by_score(rows, rankings[0], False), query, lambda row: row.stored)
     points = _POINTS_A_PAGE // len(rankings)
     tops = [
-        (each, lists.paged(each.entries, {}, _TOP_ENTRIES), curves.chart(each, points)) for each in rankings
+        (each, lists.paged(each.entries, {}, _TOP_ENTRIES), leaderboard.chart(each, points))
+        for each in rankings
     ]
     return {"matrix": lists.paged(rows, query), "labels": labels, "rankings": tops}
 

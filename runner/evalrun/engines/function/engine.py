@@ -18,7 +18,7 @@ from typing import Any
 from evalrun.core import images
 from evalrun.core.requests import Failure, Generated, GenerationRequest, Outcome, Request
 from evalrun.engines.base import EngineConfig
-from evalrun.engines.stopping import cut_at_stop
+from evalrun.engines.stop_texts import cut_at_stop
 
 _STEP_SECONDS = 0.1
 _ERROR = "function_error"

@@ -17,13 +17,12 @@ from evalrun.core.requests import (
     RollingRequest,
 )
 from evalrun.core.tool_calls import PROBE_TOOL
-from evalrun.engines import stopping
+from evalrun.engines import stop_texts
 from evalrun.engines.base import EngineConfig
-from evalrun.engines.openai import errors, lessons, replies, thinking, token_bounds, window
+from evalrun.engines.openai import errors, replies, request_bodies, thinking, token_bounds
 from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
-from evalrun.engines.openai.outages import Outages
 from evalrun.engines.openai.request_bodies import BodyBuilder, Call
-from evalrun.engines.openai.retry import Retrier, RetryPolicy
+from evalrun.engines.openai.retry import Outages, Retrier, RetryPolicy
 from evalrun.engines.openai.sender import Sender
 
 PLAIN_PROMPT = "Say hello."
@@ -76,7 +75,7 @@ class Client:
             try:
                 outcome = await self._answer(request)
                 self._rejections_in_a_row = 0
-                return window.checked(request, outcome, self._config.window)
+                return replies.checked_for_cut_prompt(request, outcome, self._config.window)
             except _NoAnswer as useless:
                 return useless.failure
             except CallError as error:
@@ -151,21 +150,21 @@ class Client:
 
     async def _probe_before_buying(self, request: Request) -> None:
         """A batch would take hours to say what the model refuses."""
-        if not self._config.batches or (topic := lessons.topic(request)) in self._probed:
+        if not self._config.batches or (topic := request_bodies.topic(request)) in self._probed:
             return
         records, known = self._config.batches.orders, self.retrier.bodies.lessons
         async with self._diagnosing:
             if topic in self._probed:
                 return
-            if not (found := await asyncio.to_thread(lessons.stored, records, request)):
+            if not (found := await asyncio.to_thread(request_bodies.stored_lessons, records, request)):
                 try:
                     await self._probe(_plainest(request, True, self._sends_stops(request)))
                 except CallError as error:
                     # Azure's deployments for batches take no single call.
                     if error.kind not in (ErrorKind.REJECTED, ErrorKind.NO_ROUTE):
                         raise self._run_error(error, request) from None
-                    known[topic] = lessons.Lessons()
-                found = await asyncio.to_thread(lessons.store, records, request, known[topic])
+                    known[topic] = request_bodies.Lessons()
+                found = await asyncio.to_thread(request_bodies.store_lessons, records, request, known[topic])
             known[topic] = found
             self._probed.add(topic)
 
@@ -191,7 +190,7 @@ class Client:
     async def _chat(self, request: GenerationRequest) -> Generated:
         """The spare budget for thinking is used once the model is seen to think."""
         spare = request.spare_thinking_tokens if request.max_tokens and not request.thinking_tokens else 0
-        learnt = self.retrier.bodies.lessons[lessons.topic(request)]
+        learnt = self.retrier.bodies.lessons[request_bodies.topic(request)]
         if not (spare and learnt.thinks):
             reply, has_thought = await self._chat_once(request)
             if not (spare and reply.finish == "length" and (has_thought or learnt.thinks)):
@@ -210,7 +209,7 @@ class Client:
         return thinking.cut(reply, request.stop, thinking.is_closed(reply.text)), has_thought
 
     def _note_thinking(self, request: GenerationRequest) -> None:
-        topic = lessons.topic(request)
+        topic = request_bodies.topic(request)
         if topic not in self._probed:  # a batch's bodies follow the stored lessons alone
             self.retrier.bodies.lessons[topic].thinks = True
 
@@ -221,12 +220,12 @@ class Client:
         if sent.stop and thinking.may_be_stopped_early(reply):
             reply, _ = await self._fitted(replace(request, stop=()), self.retrier.policy)
             self._thinks |= thinking.is_marked(reply.text)
-        return thinking.cut(reply, request.stop, stopping.opens_thinking(request.prompt))
+        return thinking.cut(reply, request.stop, stop_texts.opens_thinking(request.prompt))
 
     def _sends_stops(self, request: Request) -> bool:
         """A server would apply stop texts inside thinking too, so it gets them only if none is expected."""
         text = request.prompt if isinstance(request, GenerationRequest) else None
-        return isinstance(text, str) and not (self._thinks or stopping.opens_thinking(text))
+        return isinstance(text, str) and not (self._thinks or stop_texts.opens_thinking(text))
 
     async def _ends_in_thought(self, request: GenerationRequest, reply: Generated) -> bool:
         """Where the endpoint's chat template opens the thought, a reply that is cut off shows no marker."""
@@ -318,7 +317,7 @@ class Client:
 
 def _plainest(request: Request, is_quick: bool, with_stops: bool) -> Request:
     if not isinstance(request, GenerationRequest):
-        return LikelihoodRequest(PLAIN_PROMPT, "", lessons.is_templated(request))
+        return LikelihoodRequest(PLAIN_PROMPT, "", request_bodies.is_templated(request))
     plain = replace(_plain_generation(request), stop=request.stop if with_stops else ())
     return (
         replace(plain, max_tokens=min(16, request.max_tokens or 16), thinking_tokens=0) if is_quick else plain
@@ -335,6 +334,6 @@ def _plain_generation(request: GenerationRequest) -> GenerationRequest:
 def _settings(request: Request) -> str:
     """What a server might refuse in a request, apart from its text."""
     if not isinstance(request, GenerationRequest):
-        return repr(lessons.is_templated(request))
+        return repr(request_bodies.is_templated(request))
     kind = type(request.prompt).__name__ + " with tools" * bool(request.tools)
     return repr(replace(request, prompt=kind, seed=0, sample=0, draw="", tools=()))

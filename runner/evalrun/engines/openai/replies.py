@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field, JsonValue, ValidationError
 
-from evalrun.core.requests import Failure, Generated, Likelihood, Message
+from evalrun.core.requests import Failure, Generated, GenerationRequest, Likelihood, Message, Outcome, Request
 from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
 
@@ -21,6 +21,9 @@ _FILTERED_TOO = ("sensitive", "guardrail_intervened", "image_safety")
 _GIVEN_UP = ("abort", "error", "insufficient_system_resource")
 
 _Count = Annotated[int, Field(ge=0, le=10**10)] | None
+# Ollama halves a prompt that passes its window, which has at least 2,048 tokens.
+_LEAST_CUT_TOKENS = 1000
+_MOST_WORDS_A_TOKEN = 1.25
 
 
 def _either(*names: str) -> Any:
@@ -268,3 +271,31 @@ def summed(echo: Echo, start: int) -> Likelihood | Failure:
     highest = [value for value in echo.highest[start:] if value is not None]
     is_greedy = all(map(operator.ge, values, highest)) if len(highest) == len(values) else None
     return Likelihood(math.fsum(values), len(values), len(echo.tokens), echo.changes, is_greedy)
+
+
+def checked_for_cut_prompt(request: Request, outcome: Outcome, window: int | None) -> Outcome:
+    """Whether the model saw all of its prompt."""
+    if isinstance(outcome, Failure):
+        return outcome
+    tokens = outcome.prompt_tokens
+    if window and tokens > window:
+        return Failure("prompt_too_long", f"the prompt has {tokens} tokens, and maxModelLen is {window}")
+    if not isinstance(request, GenerationRequest) or tokens < _LEAST_CUT_TOKENS:
+        return outcome
+    if (words := _words(request)) > _MOST_WORDS_A_TOKEN * tokens:
+        message = (
+            f"the server read only {tokens} tokens of {words} words, so it cut the prompt; raise its window"
+        )
+        return Failure("prompt_too_long", message)
+    return outcome
+
+
+def _words(request: GenerationRequest) -> int:
+    if isinstance(request.prompt, str):
+        return len(request.prompt.split())
+    # A chat template may leave out the thinking in earlier replies.
+    contents = [each.get("content") or "" for each in request.prompt if each.get("role") != "assistant"]
+    texts = (
+        each if isinstance(each, str) else " ".join(p.get("text", "") for p in each) for each in contents
+    )
+    return sum(len(text.split()) for text in texts)

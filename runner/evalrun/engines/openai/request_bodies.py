@@ -4,15 +4,18 @@ import logging
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, assert_never
+from typing import Any, Literal, assert_never
 
-from evalrun.core.errors import InvalidInput
+from pydantic import BaseModel
+
+from evalrun.core.errors import InvalidInput, RunFailed
+from evalrun.core.hashing import digest
+from evalrun.core.records import Records
 from evalrun.core.requests import GenerationRequest, LikelihoodRequest, Request, RollingRequest
 from evalrun.core.tool_calls import PROBE_NAME, sent_name
 from evalrun.engines.description import NOT_GREEDY
 from evalrun.engines.openai import responses_api
 from evalrun.engines.openai.errors import CallError, ErrorKind
-from evalrun.engines.openai.lessons import Lessons, is_templated, topic
 from evalrun_api.model import OPTIONAL_SAMPLING, Model
 
 log = logging.getLogger(__name__)
@@ -20,6 +23,56 @@ log = logging.getLogger(__name__)
 MOST_STOPS = 4
 _SAMPLING = {"stop", "seed", "temperature", "top_p", "max_tokens", "max_completion_tokens", "n"}
 _OURS = _SAMPLING | {"model", "prompt", "messages", "stream", "echo", "logprobs", "add_special_tokens"}
+
+
+class Lessons(BaseModel):
+    """What an endpoint has shown about requests with certain settings."""
+
+    format_version: Literal[1] = 1
+    dropped: set[str] = set()
+    chat_limit: str = "max_tokens"
+    """Old servers ignore the newer name without a word, while new ones refuse the older name aloud."""
+    echo_limit: int = 0
+    needs_responses: bool = False
+    thinks: bool = False
+
+
+def topic(request: Request) -> str:
+    """Lessons hold for requests of one topic, so that no body depends on which evaluator came first."""
+    if not isinstance(request, GenerationRequest):
+        return f"echo {is_templated(request)}"
+    form = isinstance(request.prompt, str), request.templated, bool(request.tools)
+    effort = (request.body or {}).get("reasoning_effort")
+    return repr((form, request.temperature, request.top_p, request.optional_sampling, effort))
+
+
+def is_templated(scored: LikelihoodRequest | RollingRequest) -> bool:
+    return isinstance(scored, LikelihoodRequest) and scored.templated
+
+
+def stored_lessons(records: Records, request: Request) -> Lessons | None:
+    name = _name(request)
+    return _parsed(name, records.read(name)) if name in records.names() else None
+
+
+def store_lessons(records: Records, request: Request, lessons: Lessons) -> Lessons:
+    """The first pod's hold for all: a batch is found again by the bodies of its calls."""
+    name = _name(request)
+    return _parsed(name, records.write_once(name, lessons.model_dump_json().encode()))
+
+
+def _name(request: Request) -> str:
+    return f"lessons-{digest(topic(request))}"
+
+
+def _parsed(name: str, content: bytes) -> Lessons:
+    try:
+        return Lessons.model_validate_json(content)
+    except ValueError as error:
+        message = f"{name}.json below batches/ in output.uri is damaged or of a later release. Delete it."
+        raise RunFailed(message, "BadRecord") from error
+
+
 _OURS |= {"input", "max_output_tokens"}
 # vLLM and SGLang drop special tokens from a reply unless told not to, and with them the markers of thinking.
 _KEEP_MARKERS = "skip_special_tokens"

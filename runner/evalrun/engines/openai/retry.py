@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -13,7 +16,6 @@ from evalrun.core import retries
 from evalrun.core.errors import Unavailable
 from evalrun.core.requests import Request
 from evalrun.engines.openai.errors import TRANSIENT, CallError, ErrorKind
-from evalrun.engines.openai.rate_limit import RateLimiter
 from evalrun.engines.openai.request_bodies import BodyBuilder, Call
 from evalrun.engines.openai.sender import Sender
 from evalrun_api.model import Endpoint
@@ -30,6 +32,9 @@ LONGEST_RETRY_AFTER_SECONDS = 900
 THROTTLED_SECONDS = 120
 MOST_THROTTLES = 100
 BRIEF_RETRIES = 3
+_LOADING_SECONDS, SECONDS_A_RETRY = 1800, 20
+_LONGEST_PAUSE_SECONDS = 5
+_LOADING = re.compile(r"\bloading|starting|warming|initiali[sz]ing|not (yet )?ready", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -132,3 +137,88 @@ class Retrier:
 
 def delay(earlier: int) -> float:
     return retries.backoff(earlier, FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS)
+
+
+class RateLimiter:
+    """How many requests may be in flight: halved by a rate limit, and grown again by successes."""
+
+    def __init__(self, concurrency: int) -> None:
+        self._ceiling = concurrency
+        self._limit = float(concurrency)
+        self._in_flight = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._resume_at = 0.0
+        self._slowdowns = 0
+
+    @asynccontextmanager
+    async def slot(self, urgent: bool) -> AsyncIterator[int]:
+        """Wait for a turn. The value is for `slow_down`."""
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.insert(0 if urgent else len(self._waiting), turn)
+        self._admit()
+        await turn
+        try:
+            yield self._slowdowns
+        finally:
+            self._in_flight -= 1
+            self._admit()
+
+    def speed_up(self) -> None:
+        """One more slot for each full round of successes."""
+        self._limit = min(self._ceiling, self._limit + 1 / self._limit)
+
+    def slow_down(self, slot: int, seconds: float) -> None:
+        """Send nothing for a while. Requests that left together count as one signal."""
+        if slot == self._slowdowns:
+            self._slowdowns += 1
+            self._limit = max(1.0, self._limit / 2)
+        self._resume_at = max(self._resume_at, time.monotonic() + seconds)
+        self._admit_after_pause()
+
+    def _admit_after_pause(self) -> None:
+        if (left := self._resume_at - time.monotonic()) > 0:
+            asyncio.get_running_loop().call_later(left, self._admit_after_pause)
+        else:
+            self._admit()
+
+    def _admit(self) -> None:
+        if time.monotonic() < self._resume_at:
+            return
+        while self._waiting and self._in_flight < int(self._limit):
+            if not (turn := self._waiting.popleft()).cancelled():
+                self._in_flight += 1
+                turn.set_result(None)
+
+
+class Outages:
+    """Waiting for a server that is down, or still loading its model."""
+
+    def __init__(self, endpoint: Endpoint, address: str) -> None:
+        self.ended = 0
+        self._endpoint, self._address = endpoint, address
+
+    async def until_up(self, probe: Callable[[], Awaitable[object]]) -> None:
+        """Raises the probe's last error if it does not come to work."""
+        since, allowed, was_down = time.monotonic(), 0.0, False
+
+        def pause(error: CallError, earlier: int) -> float | None:
+            nonlocal allowed, was_down
+            was_down = True
+            if (seconds := self._patience(error)) > allowed:
+                allowed = seconds
+                log.info("%s is down (%s). Waiting up to %d s.", self._address, error.message, allowed)
+            is_over = earlier >= BRIEF_RETRIES and time.monotonic() - since >= allowed
+            if error.kind not in TRANSIENT or is_over:
+                return None
+            return min(_LONGEST_PAUSE_SECONDS, delay(min(earlier, 16)))
+
+        await retries.call_async(probe, CallError, pause, asyncio.sleep)
+        self.ended += was_down
+
+    def _patience(self, error: CallError) -> float:
+        is_loading = error.status == 503 and _LOADING.search(error.message)
+        if not error.may_be_an_outage:
+            return 0
+        if self._endpoint.wait_seconds is not None:
+            return self._endpoint.wait_seconds
+        return _LOADING_SECONDS if is_loading else SECONDS_A_RETRY * self._endpoint.max_retries

@@ -9,7 +9,7 @@ from evalrun.engines.openai.batch.api import BatchApi
 from evalrun.engines.openai.batch.batcher import Batcher
 from evalrun.engines.openai.batch.buyer import Buyer
 from evalrun.engines.openai.errors import CallError, ErrorKind
-from evalrun.engines.openai.metering import Meter
+from evalrun.engines.openai.meter import Meter
 from evalrun.engines.openai.request_bodies import Call
 from evalrun.engines.openai.transport import Transport
 from evalrun_api.model import Endpoint

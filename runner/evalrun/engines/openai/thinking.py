@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evalrun.core.reasoning import split_thinking
 from evalrun.core.requests import Generated, GenerationRequest
-from evalrun.engines.stopping import answer_start, cut_at_stop
+from evalrun.engines.stop_texts import answer_start, cut_at_stop
 
 
 def is_marked(text: str) -> bool:

@@ -11,7 +11,7 @@ from evalrun.conversations.driver import EARLIER_REPLY_CUT, Driver, DriverInputs
 from evalrun.conversations.scripts import Script, ScriptDriver, ask
 from evalrun.core.hashing import digest
 from evalrun.core.requests import ConversationRequest, Episode, Failure, Message
-from evalrun.engines.stopping import opens_thinking
+from evalrun.engines.stop_texts import opens_thinking
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import conversation, thinking
 from evalrun.tasks.protocol import PlannedTask

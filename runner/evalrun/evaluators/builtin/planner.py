@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from evalrun.answers import text
 from evalrun.core import images
-from evalrun.core.errors import InvalidInput
+from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.requests import Request
-from evalrun.evaluators.builtin import checks
+from evalrun.evaluators.builtin import request_kinds
 from evalrun.evaluators.builtin.data_analysis.prompter import EpisodePrompter, Tables
 from evalrun.evaluators.builtin.metrics import MetricSet, custom, sampling, with_sampling
 from evalrun.evaluators.builtin.metrics.base import Metric
@@ -22,7 +23,16 @@ from evalrun.evaluators.builtin.rows.reader import RowReader
 from evalrun.evaluators.builtin.types import EVAL_TYPES
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import vision
-from evalrun.tasks.protocol import MetricInfo, Outline, PlanInputs, Planning, check_metric, with_requests
+from evalrun.tasks.prompts.conversation import check_generation
+from evalrun.tasks.protocol import (
+    LikelihoodUse,
+    MetricInfo,
+    Outline,
+    PlanInputs,
+    Planning,
+    check_metric,
+    with_requests,
+)
 from evalrun.tasks.rows.row import Row
 from evalrun_api.evaluator import Evaluator
 from evalrun_api.gate import Gate
@@ -41,7 +51,7 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
     first, rows = _first_good(reader.rows())
     names = evaluator.metrics or [kind.default_metric(evaluator, first.keys), *kind.further_metrics]
     chosen = MetricSet(evaluator, names)
-    checks.check_evaluator(evaluator, chosen.all, inputs.model)
+    _check_evaluator(evaluator, chosen.all, inputs.model)
     own = [metric.grader.name for metric in chosen.all if metric.grader and chosen.is_custom(metric)]
     prompts, joint = _Prompts(evaluator, chosen.all, inputs), chosen.new_joint()
     columns = ColumnHashes(custom.columns_named(evaluator, own) if evaluator.is_recorded else None)
@@ -82,7 +92,7 @@ def plan(evaluator: Evaluator, inputs: PlanInputs) -> Planning:
     return replace(
         outline,
         state=data.model_dump_json(),
-        likelihoods=checks.likelihoods(chosen.all),
+        likelihoods=likelihoods(chosen.all),
         judged_metrics=judged,
         runs_code=evaluator.eval_type == "code",
         check_gate=check_gate,
@@ -146,7 +156,7 @@ class _Prompts:
         shown = [row, *self._examples.before(row)]
         has_images = not self._evaluator.is_recorded and any(each.keys.get("images") for each in shown)
         if has_images not in self._prompters:
-            checks.check_images(self._evaluator, self._metrics, self._inputs.model)
+            _check_images(self._evaluator, self._metrics, self._inputs.model)
             self._prompters[True] = self._made(vision.seeing(self._inputs.storage, self._inputs.model))
         return self._prompters[has_images]
 
@@ -167,3 +177,44 @@ class _Prompts:
             ],
             most_images=max((each.most_images for each in self._prompters.get(True, {}).values()), default=0),
         )
+
+
+# Mistakes in an evaluator that its schema cannot see.
+def _check_evaluator(evaluator: Evaluator, metrics: Sequence[Metric], model: PinnedModel) -> None:
+    by_likelihood = likelihoods(metrics)
+    if by_likelihood and evaluator.is_recorded:
+        raise by_likelihood[0].unavailable("a prediction column holds only text")
+    if len(by_likelihood) < len(metrics) and not evaluator.is_recorded:
+        check_generation("generation", evaluator.generation, model)
+    if evaluator.eval_type == "key1_text_score" and evaluator.prompt.model_dump(exclude_defaults=True):
+        raise InvalidInput("key1_text_score scores each text as it is. Remove prompt.", "InvalidSpec")
+    if evaluator.answer_pattern and evaluator.eval_type == "tool_call":
+        raise InvalidInput("tool_call scores the calls, not the text. Remove answerPattern.", "InvalidSpec")
+    if evaluator.answer_pattern:
+        try:
+            text.check_pattern(evaluator.answer_pattern)
+        except InvalidRow as error:
+            raise InvalidInput(f"answerPattern: {error.message}.", "InvalidSpec") from error
+
+
+def _check_images(evaluator: Evaluator, metrics: Sequence[Metric], model: PinnedModel) -> None:
+    if evaluator.runs_episodes:
+        raise InvalidInput(f"An agent cannot be shown images. {vision.WITHOUT_IMAGES}", "ImagesUnavailable")
+    if model.engine_description.is_remote and (uses := likelihoods(metrics)):
+        raise uses[0].unavailable("an endpoint gives none for a prompt with images")
+
+
+def likelihoods(metrics: Sequence[Metric]) -> list[LikelihoodUse]:
+    return [
+        LikelihoodUse(metric.name, _instead_of(metric), metric.request_kind is request_kinds.WHOLE_TEXT)
+        for metric in metrics
+        if metric.request_kind is not request_kinds.GENERATE
+    ]
+
+
+def _instead_of(metric: Metric) -> str:
+    if metric.on_replies:
+        return f"Add letter_acc to metrics: {metric.name} is then read from generated replies too."
+    if "key3_q_choices_a" in metric.eval_types:
+        return "Use the metric letter_acc instead."
+    return "No metric on generated text replaces it; run the model with the vllm or torch engine."

@@ -1,20 +1,22 @@
 """Scoring the rows of our own eval types, and those types as a kind of benchmark."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from evalrun.core.errors import InvalidRow
-from evalrun.evaluators.builtin import checks, dialogue, planner, tables
+from evalrun.evaluators.builtin import dialogue, planner
 from evalrun.evaluators.builtin.metrics import MetricSet, custom, tool_calls
 from evalrun.evaluators.builtin.metrics.base import Case, Grader, Joint, Metric
+from evalrun.evaluators.builtin.planner import likelihoods
 from evalrun.evaluators.builtin.row_data import RowData
 from evalrun.evaluators.builtin.types import EVAL_TYPES
 from evalrun.models.pinning import PinnedModel
 from evalrun.results import arena_gates
 from evalrun.results.gates import Finding
+from evalrun.statistics import agreement
 from evalrun.tasks import metric_functions, verdicts
 from evalrun.tasks.kind import Kind
 from evalrun.tasks.prompts import thinking
@@ -23,7 +25,7 @@ from evalrun.tasks.rows.row import Row
 from evalrun.tasks.verdicts import Inquiry, Oracle
 from evalrun_api.gate import Gate
 from evalrun_api.provenance import Setup
-from evalrun_api.summary import EvaluatorResult
+from evalrun_api.summary import ConfusionMatrix, EvaluatorResult
 
 _PROGRAMS_PER_BATCH = 4
 _ALWAYS_QUICK = {"exact_match", "token_f1", "keywords", "letter_acc"}
@@ -81,10 +83,10 @@ class EvalTypeScorer(Scorer):
         return [metric.score(answered, self.evaluator) for metric in self._metrics.all]
 
     def events(self, row: Row, grades: Sequence[Grade]) -> Sequence[Hashable]:
-        return tables.events(row, self._metrics.all, grades)
+        return _table_events(row, self._metrics.all, grades)
 
     def complete(self, result: EvaluatorResult, events: Counter[Any]) -> EvaluatorResult:
-        result = result.model_copy(update=tables.of(events))
+        result = result.model_copy(update=_tables(events))
         return self._joint.complete(result) if self._joint else result
 
     def findings(self, gate: Gate, result: EvaluatorResult) -> list[Finding] | None:
@@ -98,7 +100,7 @@ class EvalTypeScorer(Scorer):
         )
 
     def asked(self, model: PinnedModel | None) -> Asked:
-        if self.evaluator.is_recorded or len(checks.likelihoods(self._metrics.all)) == len(self._metrics.all):
+        if self.evaluator.is_recorded or len(likelihoods(self._metrics.all)) == len(self._metrics.all):
             return Asked(is_sampled=False)
         generation = thinking.budgeted(self.evaluator, model) if model else self.evaluator.generation
         return Asked(generation.temperature > 0, generation)
@@ -145,3 +147,40 @@ class EvalTypeScorer(Scorer):
 
 
 KIND = Kind(planner.plan, EvalTypeScorer, dialogue.driver)
+
+
+def _table_events(row: Row, metrics: Sequence[Metric], grades: Sequence[Grade]) -> list[Hashable]:
+    """Each is a table's name and one of its cells."""
+    found: list[Hashable] = []
+    graded = list(zip(metrics, grades, strict=True))
+    if grade := next((grade for metric, grade in graded if metric.is_classification), None):
+        predicted = grade.pred if isinstance(grade.pred, list) else [grade.pred]
+        found += [("confusion", (row.keys["label"], each)) for each in predicted]
+        found += [("classes", each) for each in enumerate(row.keys["choices"])]
+    for metric, grade in graded if row.human_label is not None else ():
+        if metric.grader and metric.grader.judge_task and metric.name == metric.grader.name:
+            found.append((metric.name, (grade.numbers[0] > 0.5, row.human_label)))
+    return found
+
+
+def _tables(counted: Counter[Any]) -> dict[str, Any]:
+    """Fields of the evaluator's result: the confusion matrix, and a judge's agreement with people."""
+    tables: dict[str, Counter[Any]] = defaultdict(Counter)
+    for (name, cell), count in counted.items():
+        tables[name][cell] = count
+    confusions, classes = tables.pop("confusion", None), tables.pop("classes", Counter())
+    return {
+        "confusion_matrix": _confusion_matrix(confusions, list(classes)) if confusions else None,
+        "judge_agreement": {name: agreement.between(votes) for name, votes in tables.items()} or None,
+    }
+
+
+def _confusion_matrix(confusions: Counter[Any], choices: list[tuple[int, str]]) -> ConfusionMatrix:
+    names: dict[int, str] = {}
+    for index, choice in choices:
+        names[index] = f"choice {index}" if index in names else choice
+    return ConfusionMatrix(
+        classes=list(names.values()),
+        counts=[[confusions[gold, predicted] for predicted in names] for gold in names],
+        unparsed=[confusions[gold, None] for gold in names],
+    )

@@ -8,7 +8,7 @@ from evalrun.answers import replies
 from evalrun.core.errors import InvalidRow
 from evalrun.core.reasoning import split_thinking
 from evalrun.core.requests import Generated, GenerationRequest, Message
-from evalrun.engines.stopping import opens_thinking
+from evalrun.engines.stop_texts import opens_thinking
 from evalrun.evaluators.inspect_ai.messages import Answer, Call
 from evalrun.models.pinning import PinnedModel
 from evalrun.tasks.prompts import conversation

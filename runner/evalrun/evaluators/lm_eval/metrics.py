@@ -9,8 +9,8 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from evalrun.core.errors import EvalrunError, InvalidInput
-from evalrun.evaluators.lm_eval import figures, grading, loading
-from evalrun.evaluators.lm_eval.loading import Loaded
+from evalrun.evaluators.lm_eval import figures, grading, loader
+from evalrun.evaluators.lm_eval.loader import Loaded
 from evalrun.evaluators.lm_eval.state import PlannedMetric
 from evalrun.statistics.aggregates import CORPUS, MEAN, RATIO, Aggregate
 from evalrun.statistics.intervals import SHARE, Bounds
@@ -45,7 +45,7 @@ def tried(task: Any, doc: Any, kinds: Sequence[str], repeats: int) -> list[str]:
             if (aggregation := figures.aggregation_of(task, name)).__module__ != metrics.__name__:
                 aggregation([item])
     except Exception as error:  # any other may be the made-up responses' fault
-        if isinstance(error, EvalrunError | ImportError) or loading.missing_package(error):
+        if isinstance(error, EvalrunError | ImportError) or loader.missing_package(error):
             raise
     names = [name for name in declared if name in items or not (items and _is_regular(task))]
     return list(dict.fromkeys([*names, *items]))

@@ -16,8 +16,8 @@ from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.requests import GenerationRequest, Request
 from evalrun.core.warnings import warn
-from evalrun.evaluators.lm_eval import index, loading, metrics, requests, settings, setups, state
-from evalrun.evaluators.lm_eval.loading import Loaded
+from evalrun.evaluators.lm_eval import index, loader, metrics, requests, settings, setups, state
+from evalrun.evaluators.lm_eval.loader import Loaded
 from evalrun.evaluators.lm_eval.runtime import Programs, Runtime, fetched_files, own_files
 from evalrun.evaluators.lm_eval.sources import Sources, task_folder
 from evalrun.storage import Storage, uris
@@ -150,17 +150,17 @@ def _prepared(
 ) -> Iterator[Prepared]:
     settings = evaluator.lm_eval
     assert settings
-    with tempfile.TemporaryDirectory() as name, loading.explained(settings.task):
+    with tempfile.TemporaryDirectory() as name, loader.explained(settings.task):
         scratch = Path(name)
         folder = task_folder(storage, settings.include_path, scratch)
         sources = Sources(storage, scratch, folder, evaluator.mirror, fills_mirror)
         runtime = Runtime(Programs(evaluator.code_execution), scratch, folder, sources)
         with runtime.entered():
-            tasks = loading.manager(folder, metadata | settings.metadata)
-            loading.check_name(tasks, settings.task, folder)
+            tasks = loader.manager(folder, metadata | settings.metadata)
+            loader.check_name(tasks, settings.task, folder)
             runtime.remarks.taken()  # they may be about any task in the folder
             runtime.opened = set()
-            loaded, first_docs = loading.with_data(tasks, settings.task, runtime)
+            loaded, first_docs = loader.with_data(tasks, settings.task, runtime)
             recorded = {name: setups.before_running(task) for name, task in loaded.tasks.items()}
             yield Prepared(evaluator, runtime, folder, loaded, first_docs, task_setups=recorded)
 

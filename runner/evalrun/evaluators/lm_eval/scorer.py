@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from evalrun.core.errors import EvalrunError, InvalidRow
 from evalrun.core.warnings import warn
-from evalrun.evaluators.lm_eval import figures, grading, loading, requests
+from evalrun.evaluators.lm_eval import figures, grading, loader, requests
 from evalrun.evaluators.lm_eval.figures import Figure, Items, Part
-from evalrun.evaluators.lm_eval.loading import Loaded
+from evalrun.evaluators.lm_eval.loader import Loaded
 from evalrun.evaluators.lm_eval.runtime import TASKS, Programs, Runtime
 from evalrun.results import formatting
 from evalrun.results.comparison import pair_rows
@@ -94,7 +94,7 @@ class Harness:
             raise
         except (Exception, SystemExit) as error:  # the stage finds out whether a reply or the row is to blame
             _raise_if_fatal(error)
-            raise RuntimeError(f"lm-eval could not score it: {loading.described(error)}") from error
+            raise RuntimeError(f"lm-eval could not score it: {loader.described(error)}") from error
         finally:
             programs.are_run = False
             remarks = self.runtime.remarks.taken()
@@ -117,7 +117,7 @@ class Harness:
     def completed(
         self, result: EvaluatorResult, events: Counter[RowItems], metrics: Sequence[MetricInfo]
     ) -> EvaluatorResult:
-        with loading.explained(self.loaded.name), self.runtime.entered():
+        with loader.explained(self.loaded.name), self.runtime.entered():
             rows = by_task((row.task, row.cluster, pickle.loads(row.pickled)) for row in events)
             # A metric that only some rows have may have escaped prepare.
             seen = [] if self.evaluator.metrics else [n for each in rows.values() for _, r in each for n in r]
@@ -133,7 +133,7 @@ class Harness:
         self, gate: Gate, before: Samples, after: Samples, metrics: Sequence[MetricInfo]
     ) -> Difference:
         bounds = next((each.bounds for each in metrics if each.name == gate.metric), None)
-        with loading.explained(self.loaded.name), self.runtime.entered():
+        with loader.explained(self.loaded.name), self.runtime.entered():
             node = gate.group or self.loaded.name
             return difference(self.loaded, node, gate.metric, before, after, bounds)
 
@@ -143,7 +143,7 @@ class Harness:
 
 
 def _raise_if_fatal(error: BaseException) -> None:
-    if isinstance(error, EvalrunError) or loading.is_termination(error):
+    if isinstance(error, EvalrunError) or loader.is_termination(error):
         raise error
 
 
@@ -159,10 +159,10 @@ def _harness(fields: str, scratch: Path, first_docs: str) -> Harness:
     assert settings
     folder = scratch / TASKS if settings.include_path else None
     runtime = Runtime(Programs(evaluator.code_execution), scratch, folder)
-    with loading.explained(settings.task), runtime.entered():
-        tasks = loading.manager(folder, settings.metadata)
-        loading.check_name(tasks, settings.task, folder)
-        loaded = loading.without_data(tasks, settings.task, json.loads(first_docs))
+    with loader.explained(settings.task), runtime.entered():
+        tasks = loader.manager(folder, settings.metadata)
+        loader.check_name(tasks, settings.task, folder)
+        loaded = loader.without_data(tasks, settings.task, json.loads(first_docs))
     runtime.remarks.taken()  # prepare heard the same
     return Harness(evaluator, runtime, loaded)
 

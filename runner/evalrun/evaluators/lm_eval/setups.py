@@ -14,7 +14,7 @@ from lm_eval.models.utils import normalize_gen_kwargs
 from evalrun.core import code_identity
 from evalrun.core.hashing import digest
 from evalrun.evaluators.lm_eval import figures, index, state
-from evalrun.evaluators.lm_eval.loading import Loaded
+from evalrun.evaluators.lm_eval.loader import Loaded
 from evalrun_api.provenance import Setup
 
 Named = dict[str, str]

@@ -1,25 +1,30 @@
 """Running a fleet on this machine: one scan, then its runs one after another."""
 
+import contextlib
 import logging
+import subprocess
 from collections.abc import Callable
 from contextlib import closing
 from typing import Literal
 
 from evalrun.core.errors import EvalrunError, InvalidInput
+from evalrun.launch import stage_process
 from evalrun.launch.fleet import paired_tests, scanner
-from evalrun.launch.fleet.shared_engine import SharedEngine
 from evalrun.launch.joint_caps import FleetPass
-from evalrun.launch.stage_process import RunStage
+from evalrun.launch.stage_process import RunStage, StageProcess
 from evalrun.plan import api_keys
+from evalrun.plan.execution import Execution, Reporter
 from evalrun.results import digest
+from evalrun_api import reports
 from evalrun_api.base import Record
+from evalrun_api.booking import SHARE_STAGE, Booking
 from evalrun_api.fleet import leaderboard
 from evalrun_api.fleet.checkpoints import CheckpointsStatus
-from evalrun_api.fleet.expansion import Expansion, Member
+from evalrun_api.fleet.expansion import Expansion, Member, Standing
 from evalrun_api.fleet.scan import ScanOrder, after_scan
 from evalrun_api.fleet.spec import EvalFleet
-from evalrun_api.fleet.standings import Standing
 from evalrun_api.fleet.status import Place
+from evalrun_api.model import Model
 from evalrun_api.spec import EvalRun, Metadata
 from evalrun_api.summary import Summary
 
@@ -130,3 +135,57 @@ def _nothing_to_run(fleet: EvalFleet, record: CheckpointsStatus | None) -> Inval
     watched = fleet.spec.checkpoints
     advice = f"Check checkpoints.pattern ({watched.pattern}) and evalInterval."
     return InvalidInput(f"No checkpoint is due in {watched.uri}. {advice}", "NoCheckpoint")
+
+
+class SharedEngine:
+    """One process for the infer stages of a fleet's runs on this machine."""
+
+    def __init__(self, most_runs: int) -> None:
+        self.upcoming: Model | None = None
+        """The model of the next run."""
+        self._most_runs, self._runs = most_runs, 0
+        self._process: StageProcess | None = None
+        self._latest: Execution | None = None
+
+    def expect(self, model: Model | None) -> None:
+        """Starts the process that `model` would need, so that it gets ready while prepare works."""
+        if model and self._shares(model):
+            self._started()
+
+    def run_stage(self, stage: reports.StageName, execution: Execution, report: Reporter) -> None:
+        model = execution.model("judge" if stage == "judge" else "model")
+        if stage == "infer" and self._shares(model):
+            self._book(execution, report)
+            return
+        if not model.endpoint:  # a judge needs the memory
+            self.close()
+        stage_process.run(stage, execution, report)
+
+    def close(self) -> None:
+        process, execution = self._process, self._latest
+        self._process, self._latest, self._runs = None, None, 0
+        if process:
+            with contextlib.suppress(BrokenPipeError), process.popen:
+                if not execution:
+                    process.popen.kill()
+                elif process.popen.returncode is None:
+                    process.stop(execution)
+
+    def _shares(self, model: Model) -> bool:
+        return not model.endpoint and self._most_runs > 1
+
+    def _started(self) -> StageProcess:
+        if self._process and (self._runs == self._most_runs or self._process.popen.poll() is not None):
+            self.close()
+        command = ["evalrun-stage", SHARE_STAGE, "/dev/stdin", "none", "1"]  # each booking has its own id
+        self._process = self._process or StageProcess("infer", command, subprocess.PIPE)
+        return self._process
+
+    def _book(self, execution: Execution, report: Reporter) -> None:
+        process = self._started()
+        self._latest, self._runs = execution, self._runs + 1
+        upcoming = None if self.upcoming is None or self.upcoming.endpoint else self.upcoming
+        booking = Booking(run=execution.run, execution_id=execution.id, upcoming=upcoming)
+        with contextlib.suppress(BrokenPipeError):  # following it tells why it ended
+            print(booking.model_dump_json(ensure_ascii=True), file=process.popen.stdin, flush=True)
+        process.follow(execution, report)

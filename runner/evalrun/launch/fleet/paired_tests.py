@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import Any
 
 from evalrun.core.hashing import digest
-from evalrun.results import overall, reading
+from evalrun.results import overall, reader
 from evalrun.results.comparison import Comparison
-from evalrun.results.reading import Result
+from evalrun.results.reader import Result
 from evalrun.statistics.paired import Difference
 from evalrun.storage import Storage
 from evalrun_api.fleet.leaderboard import CompareOrder
@@ -20,10 +20,10 @@ log = logging.getLogger(__name__)
 def run(order: CompareOrder) -> Compared:
     storage, tests = Storage(order.storage), dict[str, PairedTest]()
     (_, best_uri), *others = order.results
-    best = reading.load(storage, best_uri)
+    best = reader.load(storage, best_uri)
     terms = overall.leaderboard_terms(best.summary, order.weights)
     for name, uri in others:
-        other = reading.load(storage, uri)
+        other = reader.load(storage, uri)
         if overall.lacking(other.summary, terms):  # a suite's file was edited between the runs
             found = Difference(pairs=0)
         else:
@@ -52,6 +52,6 @@ def _comparison(storage: Storage, best: Result, other: Result, label: str) -> Co
 
 def _by_columns(storage: Storage, result: Result, label: str) -> Iterator[dict[str, Any]]:
     added = result.summary.provenance.evaluators[label].columns
-    for sample in reading.samples(storage, result, label):
+    for sample in reader.samples(storage, result, label):
         own = {name: value for name, value in sample.items() if name not in added.values()}
         yield sample | {added["id"]: digest(own)}

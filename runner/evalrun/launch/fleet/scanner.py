@@ -1,11 +1,15 @@
 """One scan for checkpoints that are new, due and completely uploaded."""
 
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from evalrun.launch.fleet import patterns, uploads
-from evalrun.launch.fleet.uploads import Upload
+from evalrun.launch.fleet import uploads
+from evalrun.launch.fleet.uploads import RAW_FILE, Upload
+from evalrun.models.raw import METADATA, TRAINER_FOLDER
 from evalrun.models.sources import raw_checkpoint
 from evalrun.storage import Storage, uris
 from evalrun_api.fleet.checkpoints import (
@@ -20,6 +24,18 @@ from evalrun_api.fleet.scan import ScanOrder
 from evalrun_api.fleet.spec import Checkpoints, Interval
 
 _MOST_NAMED = 3
+_SIGNS = ("config.json", "adapter_config.json", METADATA)
+_UNITS = {
+    "ep": "epoch",
+    "epoch": "epoch",
+    "ba": "batch",
+    "step": "step",
+    "tok": "token",
+    "sp": "sample",
+    "iter": "iteration",
+}
+_NAMED_NUMBER = re.compile(rf"(?<![a-z])({'|'.join(_UNITS)})([-_=]?)\d+")
+_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 
 
 def scan(order: ScanOrder, sleep: Callable[[float], None] = time.sleep) -> Scanned:
@@ -82,7 +98,7 @@ def _lacks(names: list[str]) -> str:
 
 
 def _unmatched(watched: Checkpoints, paths: list[str]) -> list[WaitingCheckpoint]:
-    if not (found := patterns.suggest(paths)):
+    if not (found := _suggested_pattern(paths)):
         return []
     message = (
         f"Nothing matches checkpoints.pattern {watched.pattern}, but {found.example} looks like a "
@@ -131,3 +147,35 @@ def _final(order: ScanOrder, watched: Checkpoints, listed: Sequence[Upload], now
     return (
         newest.step if is_at_end or order.newest_is_final or order.is_long_newest(newest.step, now) else None
     )
+
+
+class Suggestion(NamedTuple):
+    pattern: str
+    example: str
+    step: int
+
+
+def _suggested_pattern(paths: Iterable[str]) -> Suggestion | None:
+    """The pattern that matches most of what looks like a checkpoint. `paths` are files, below the folder."""
+    files = set(paths)
+    folders = {uris.parent(path) for path in files if path.rpartition("/")[2] in _SIGNS} - {""}
+    names = {folder.removesuffix(f"/{TRAINER_FOLDER}") for folder in folders}
+    names |= {
+        raw[1] for path in files if uris.parent(path) not in names and (raw := RAW_FILE.fullmatch(path))
+    }
+    matched = defaultdict(list)
+    for name in sorted(names):
+        if found := _of_name(name):
+            matched[found.pattern].append(found)
+    most = max(matched.values(), key=len, default=[])
+    return max(most, key=lambda each: each.step, default=None)
+
+
+def _of_name(name: str) -> Suggestion | None:
+    text, count = _NAMED_NUMBER.subn(lambda match: f"{match[1]}{match[2]}{{{_UNITS[match[1]]}}}", name)
+    try:
+        pattern = Pattern(text := text if count else _LAST_NUMBER.sub("{step}", name))
+    except ValueError:  # it has no number, or names a unit twice
+        return None
+    counts = pattern.read(name)
+    return Suggestion(text, name, pattern.step(counts)) if counts else None

@@ -30,15 +30,6 @@ def built_in() -> dict[str, Fields]:
     return {path.stem: _parsed(path.stem, path.read_text("utf-8")) for path in sorted(_FOLDER.glob("*.yaml"))}
 
 
-def sources(names: list[str]) -> tuple[list[str], list[str]]:
-    """The names with each built-in suite replaced by its benchmarks, and those suites' lm-eval tasks."""
-    known = built_in()
-    members = [each for name in names if name in known for each in known[name]["evaluators"]]
-    benchmarks = [each["benchmark"] for each in members if "benchmark" in each]
-    others = [name for name in names if name not in known]
-    return [*others, *benchmarks], [each["lmEval"]["task"] for each in members if "lmEval" in each]
-
-
 def expanded(run: EvalRun) -> EvalRun:
     storage = Execution(run, "").storage
     return _expanded(run, lambda name: _text(storage, name))

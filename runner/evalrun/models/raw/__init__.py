@@ -4,7 +4,7 @@ This module pins them without torch. Its siblings read and convert them.
 """
 
 from evalrun.core.errors import InvalidInput
-from evalrun.models import local_versions, sources
+from evalrun.models import sources
 from evalrun.models.sources import ModelFiles
 from evalrun.storage import Storage, uris
 from evalrun_api.model import Model
@@ -52,7 +52,7 @@ def _within(name: str, folder: str, found: dict[str, str]) -> ModelFiles | None:
 
 def _pinned(folder: str, files: dict[str, str]) -> ModelFiles:
     if not uris.scheme(folder):
-        files = local_versions.of(folder, files)
+        files = sources.local_version(folder, files)
     return ModelFiles(uri=folder, files=dict(sorted(files.items())))
 
 

@@ -1,13 +1,14 @@
 """From a trainer's checkpoint and its base config to safetensors, on the CPU."""
 
 import math
+import pickle
 import re
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
@@ -18,10 +19,22 @@ from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadat
 from torch.distributed.checkpoint.state_dict_loader import load
 
 from evalrun.engines.torch.loading import text_model_class
-from evalrun.models.raw import METADATA, pickles
+from evalrun.models.raw import METADATA
 
 _SHARD_SIZE = "1GB"
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+# A trainer's state holds objects of these beside the weights: its random state, its clock, its settings.
+_PASSED_OVER = re.compile(
+    r"(numpy|datetime|collections|composer|streaming|torchmetrics|omegaconf|typing|transformers)\.[\w.]+"
+    r"|torch\.torch_version\.TorchVersion|argparse\.Namespace|pathlib\.(_local\.)?\w*Path"
+    r"|builtins\.(dict|list|int|float|str|tuple|frozenset|range|slice)"
+)
+_CONTAINERS: dict[str, Any] = {"collections.defaultdict": lambda *_: {}, "collections.deque": lambda *_: []}
+_METADATA_CLASSES = re.compile(
+    r"torch\.distributed\.checkpoint\.metadata\.(\w*Metadata|MetadataIndex|TensorProperties|StorageMeta"
+    r"|_MEM_FORMAT_ENCODING)|torch\.distributed\.checkpoint\.filesystem\._StorageInfo"
+    r"|torch\.Size|torch\.serialization\._get_layout"
+)
 
 
 def convert(raw: Path, base: str, output: Path, trusted: bool) -> None:
@@ -59,7 +72,7 @@ def _read(raw: Path, expected: Set[str], scratch: Path) -> dict[str, Tensor]:
         tensors = shards.read(chosen.values(), scratch)
     else:
         [file] = raw.iterdir()
-        tensors = pickles.tensors_in(file)
+        tensors = _tensors_in(file)
         chosen = _model_names(tensors, expected)
     return {name: tensors[stored] for name, stored in chosen.items()}
 
@@ -123,7 +136,7 @@ class _Shards(FileSystemReader):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         with (folder / METADATA).open("rb") as file:
-            self._metadata: Metadata = pickles.MetadataUnpickler(file).load()
+            self._metadata: Metadata = MetadataUnpickler(file).load()
         entries = self._metadata.state_dict_metadata.items()
         self.tensors = {name: each for name, each in entries if isinstance(each, TensorStorageMetadata)}
         named = {each.relative_path for each in self._metadata.storage_data.values()}
@@ -147,3 +160,50 @@ class _Shards(FileSystemReader):
         if sum(math.prod(chunk.sizes) for chunk in stored.chunks) < count:
             raise ValueError(f"its shards hold only a part of {name}")
         return torch.from_file(str(file), True, count, dtype=stored.properties.dtype).view(stored.size)
+
+
+# Reading a trainer's pickles without running anything that they name.
+class _Placeholder:
+    """Stands in for an object that is no weight, so that its own class is neither imported nor called."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def _tensors_in(path: Path) -> dict[str, Tensor]:
+    """Of a file from torch.save, by their dotted paths. They are mapped, not read into memory."""
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    if foreign := sorted(name for name in named if not _PASSED_OVER.fullmatch(name)):
+        raise _refusal(foreign[0])
+    with torch.serialization.safe_globals([(_CONTAINERS.get(name, _Placeholder), name) for name in named]):
+        return dict(_tensors(torch.load(path, "cpu", weights_only=True, mmap=True), ""))
+
+
+def _tensors(value: Any, path: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield path[1:], value
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _tensors(item, f"{path}.{name}")
+
+
+class MetadataUnpickler(pickle.Unpickler):
+    """For a sharded checkpoint's .metadata, which torch itself reads with the whole of pickle."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if _METADATA_CLASSES.fullmatch(f"{module}.{name}"):
+            return super().find_class(module, name)
+        if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
+            return dtype
+        if module.startswith("pathlib") and name.endswith("Path"):
+            return PurePosixPath
+        raise _refusal(f"{module}.{name}")
+
+
+def _refusal(name: str) -> pickle.UnpicklingError:
+    return pickle.UnpicklingError(
+        f"it names {name!r:.200}, and is read with weights_only, which runs no code. Save the weights alone"
+    )

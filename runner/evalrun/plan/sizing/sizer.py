@@ -11,8 +11,8 @@ from evalrun.models import sources
 from evalrun.models.pinning import PinnedModel
 from evalrun.plan.execution import Execution, Role
 from evalrun.plan.format import Plan
-from evalrun.plan.sizing import fitting, gpus, kv_cache, parallel, weights
-from evalrun.plan.sizing.fitting import Fields, Load, Placement
+from evalrun.plan.sizing import fit, kv_cache, parallel, weights
+from evalrun.plan.sizing.fit import Fields, Load, Placement
 from evalrun.plan.sizing.kv_cache import KvCache
 from evalrun.storage import uris
 from evalrun_api.model import Generation
@@ -46,15 +46,15 @@ class Sizer:
         if not is_local:
             parallel.check_gpus(count * self._nodes, self._arguments, fields.model, fields.gpu_count)
         each = self.copies(gpu).gpus if self._is_free_to_spread else count
-        placement = fitting.on_vllm(each, self._arguments, self._nodes) if engine.spans_gpus else Placement(1)
+        placement = fit.on_vllm(each, self._arguments, self._nodes) if engine.spans_gpus else Placement(1)
         if not placement:
             return
         # Where the requests are not known yet, only their replies are sure to need room.
         generation = getattr(self.execution.model(self.role), "generation", None) or Generation()
         window = self._longest or min(generation.max_tokens, self._pinned.window or 0)
-        fitting.check(self._load(window), placement, gpu, fields)
+        fit.check(self._load(window), placement, gpu, fields)
 
-    def copies(self, gpu: gpus.Gpu | None = None) -> parallel.Copies:
+    def copies(self, gpu: fit.Gpu | None = None) -> parallel.Copies:
         """How many engines share a pod's GPUs. Without `gpu`, this is that pod, and it looks at its own."""
         count = self.execution.gpus(self.role)
         if self._nodes > 1:
@@ -65,7 +65,7 @@ class Sizer:
             return parallel.stated_copies(count, self._arguments)
         gpu = gpu or self._gpu_and_fields(is_local=bool(shutil.which("nvidia-smi")))[0]
         load = self._load(self._longest or self._pinned.window or 0)
-        each = fitting.fewest_gpus(load, count, gpu if gpu.known_from else gpus.SMALLEST)
+        each = fit.fewest_gpus(load, count, gpu if gpu.known_from else fit.SMALLEST)
         return parallel.Copies(count // each, each)
 
     def _load(self, window: int) -> Load:
@@ -85,7 +85,7 @@ class Sizer:
     def _nodes(self) -> int:
         return self.execution.spec.nodes if self.role == "model" else 1
 
-    def _gpu_and_fields(self, is_local: bool) -> tuple[gpus.Gpu, Fields]:
+    def _gpu_and_fields(self, is_local: bool) -> tuple[fit.Gpu, Fields]:
         spec, model = self.execution.spec, f"spec.{self.role}"
         name, resources = (
             ("judge", spec.judge_resources) if self.role == "judge" else ("infer", spec.infer_resources)
@@ -102,9 +102,9 @@ class Sizer:
         if not self._pinned.engine_description.spans_gpus:
             count = f"{model}.engine to vllm, since {self._pinned.engine} uses one GPU, and {count}"
         if is_local:
-            return gpus.on_this_machine(), Fields(model, count, None)
+            return fit.gpu_on_this_machine(), Fields(model, count, None)
         nodes = "spec.nodes" if self.role == "model" else None
-        return gpus.in_manifest(resources, stage, field), Fields(model, count, f"{field}.gpuMemory", nodes)
+        return fit.gpu_in_manifest(resources, stage, field), Fields(model, count, f"{field}.gpuMemory", nodes)
 
     @property
     def _pinned(self) -> PinnedModel:

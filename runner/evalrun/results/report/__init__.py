@@ -1,10 +1,11 @@
 """A result as HTML. The viewer draws its pages with the same parts."""
 
 import json
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import jinja2
 from markupsafe import Markup
@@ -12,9 +13,44 @@ from markupsafe import Markup
 from evalrun.core.warnings import warn
 from evalrun.results import formatting
 from evalrun.results.report import cards
-from evalrun.results.report.limits import Limits
 from evalrun_api.provenance import EvaluatorProvenance
 from evalrun_api.summary import Summary
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How much of each thing a page shows. What it leaves out, it counts."""
+
+    characters: int = sys.maxsize
+    """Of one text. A list of texts, such as a row's samples, may take four times as many."""
+    rows: int = sys.maxsize
+    """Of one table, and of one evaluator's wrong rows."""
+
+    def halved(self) -> Self:
+        return type(self)(self.characters // 2, self.rows // 2)
+
+    def text(self, value: Any) -> str:
+        """The middle goes, since an answer stands at the end."""
+        text = _as_text(value)
+        if len(text) <= self.characters:
+            return text
+        kept = self.characters // 2
+        gap = Markup('{}<i class="soft"> [{:,} characters left out] </i>{}')
+        return gap.format(text[:kept], len(text) - 2 * kept, text[len(text) - kept :])
+
+    def first(self, items: Iterable[Any]) -> list[Any]:
+        shown, room = [], 4 * self.characters
+        for item in items:
+            if room <= 0:
+                break
+            shown.append(item)
+            room -= min(self.characters, 20 + len(_as_text(item)))
+        return shown
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
 
 MOST_BYTES = 2_000_000
 _MISSES_SHOWN, _BYTES_FOR_MISSES = 20, 1_200_000

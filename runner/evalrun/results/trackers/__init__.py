@@ -13,7 +13,7 @@ from typing import Literal
 
 from evalrun.core import extras, watchdog
 from evalrun.core.errors import RunFailed
-from evalrun.results.trackers.delivery import Delivery, Receipt
+from evalrun.results.trackers.content import Delivery, Receipt
 from evalrun_api import trackers
 from evalrun_api.spec import EvalRunSpec
 from evalrun_api.summary import Summary

@@ -1,11 +1,17 @@
-"""What a tracker gets of a result, and which of its runs that goes to."""
+"""What a tracker gets of a result, which of its runs that goes to, and the receipt that comes back."""
 
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from evalrun.core.hashing import digest
-from evalrun.results import formatting
+from evalrun.results import formatting, reader
+from evalrun.storage import NotFound, Storage, uris
+from evalrun.storage.records import RecordFolder
+from evalrun_api import spec
+from evalrun_api.base import Record
 from evalrun_api.suite import METRIC
 from evalrun_api.summary import Estimate, Summary
 from evalrun_api.trackers import Tracker
@@ -82,3 +88,40 @@ def _part(name: str) -> str:
     """In the characters that MLflow takes. A name that changes gets a hash, so that two stay apart."""
     plain = re.sub(r"[^\w.\- :]|^\.+|\.(?=(low|high)$)", "_", name)[: _LONGEST_PART - 7]
     return name if plain == name else f"{plain}-{digest(name)[:6]}"
+
+
+class Delivery(Record):
+    output: spec.Output
+    storage: spec.Storage
+    summaries: list[Summary]
+
+    @cached_property
+    def files(self) -> Storage:
+        return Storage(self.storage)
+
+    def records(self, tracker: str, *destination: object) -> RecordFolder:
+        """What all runs with this output.uri know of one run in a tracker."""
+        folder = uris.join(self.output.uri, "trackers", "v1", tracker, digest(destination))
+        return RecordFolder(self.files, folder)
+
+    def report(self, summary: Summary) -> bytes | None:
+        """None if it could not be made, of which the summary warns, or is older than reports."""
+        try:
+            return self.files.read(uris.join(uris.parent(summary.uri), reader.REPORT_FILE))
+        except NotFound:
+            return None
+
+
+class Receipt(Record):
+    new: int = 0
+    error: str | None = None
+
+
+def serve(send: Callable[[Delivery, Summary], bool]) -> None:
+    """`send` says whether anything of the result was new."""
+    delivery = Delivery.model_validate_json(sys.stdin.buffer.read())
+    try:
+        receipt = Receipt(new=sum(send(delivery, summary) for summary in delivery.summaries))
+    except Exception as error:
+        receipt = Receipt(error=str(error).encode(errors="replace").decode() or type(error).__name__)
+    print(f"\n{receipt.model_dump_json(ensure_ascii=True)}", flush=True)

@@ -12,9 +12,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracking import MlflowClient
 
 from evalrun.core.errors import InvalidInput
-from evalrun.results import reading, sinks
+from evalrun.results import reader, sinks
 from evalrun.results.trackers import content
-from evalrun.results.trackers.delivery import Delivery, serve
+from evalrun.results.trackers.content import Delivery, serve
 from evalrun_api.summary import Summary
 from evalrun_api.trackers import Mlflow
 
@@ -38,7 +38,7 @@ def send(delivery: Delivery, summary: Summary) -> bool:
         new = [key for key, is_due in zip(points, pool.map(is_new, points), strict=True) if is_due]
     folder = "evalrun" if origin.step is None else f"evalrun/step-{step}"
     stored = set() if new else {Path(each.path).name for each in client.list_artifacts(run_id, folder)}
-    if reading.SUMMARY_FILE in stored:
+    if reader.SUMMARY_FILE in stored:
         return False
     finished = round(1000 * datetime.fromisoformat(origin.finished_at).timestamp())
     metrics = [Metric(key, points[key], finished, step) for key in new]
@@ -46,8 +46,8 @@ def send(delivery: Delivery, summary: Summary) -> bool:
     if not settings.run_id:
         client.set_terminated(run_id)
     files = {
-        reading.REPORT_FILE: delivery.report(summary),
-        reading.SUMMARY_FILE: sinks.as_json(summary).encode(),
+        reader.REPORT_FILE: delivery.report(summary),
+        reader.SUMMARY_FILE: sinks.as_json(summary).encode(),
     }
     with tempfile.TemporaryDirectory() as local:
         for name, data in files.items():  # the summary comes last, and marks the result as whole

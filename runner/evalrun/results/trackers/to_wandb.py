@@ -10,7 +10,7 @@ import wandb
 
 from evalrun.core.hashing import digest
 from evalrun.results.trackers import content
-from evalrun.results.trackers.delivery import Delivery, serve
+from evalrun.results.trackers.content import Delivery, serve
 from evalrun.storage import uris
 from evalrun_api.summary import Summary
 from evalrun_api.trackers import Wandb

@@ -18,12 +18,12 @@ from evalrun.plan import format as plans
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan
 from evalrun.plan.invalid_rows import InvalidRows
-from evalrun.results import early_gates, reading
+from evalrun.results import early_gates, reader
 from evalrun.results.comparison import pair_rows
 from evalrun.results.overall.weighted_mean import Term
 from evalrun.stages.scoring import provenance
 from evalrun.stages.scoring.answered_rows import answered_row
-from evalrun.stages.scoring.baselines import Baselines
+from evalrun.stages.scoring.gate_checks import Baselines
 from evalrun.stages.scoring.pool import ScoringPool
 from evalrun.statistics.aggregates import Array
 from evalrun.tasks.rows.row import Row
@@ -112,12 +112,12 @@ class GradedRounds:
         execution, term = self._execution, Term(gate.evaluator, gate.metric, gate.group)
         own = provenance.of(execution, self._plan, [self._scorer], InferenceProvenance())
         baseline = Baselines(execution, self._plan).vetted(gate.baseline, [term], own)
-        if not isinstance(baseline, reading.Result):
+        if not isinstance(baseline, reader.Result):
             warn(f"The maxDrop of {gate.evaluator} cannot stop the run: {baseline[1]}.")
             return None
         names = baseline.summary.provenance.evaluators[gate.evaluator].columns
         their_ids, theirs = [], []
-        for sample in reading.samples(execution.storage, baseline, gate.evaluator):
+        for sample in reader.samples(execution.storage, baseline, gate.evaluator):
             score = sample[names["metrics"]][gate.metric]["score"] if sample[names["valid"]] else np.nan
             their_ids.append(sample[names["id"]])
             theirs.append(score)

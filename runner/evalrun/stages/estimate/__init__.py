@@ -10,9 +10,8 @@ from evalrun.plan import spending
 from evalrun.plan.draft import Draft, draft
 from evalrun.plan.execution import Execution, Role
 from evalrun.stages import conversations
-from evalrun.stages.estimate import counting
-from evalrun.stages.estimate.counting import Needs, RequestTotals
-from evalrun.stages.estimate.verdicts import ForeseenLedger, judge_needs
+from evalrun.stages.estimate import counts
+from evalrun.stages.estimate.counts import ForeseenLedger, Needs, RequestTotals, judge_needs
 
 _COSTS = "max_cost", "max_cost_if_thinking"
 
@@ -72,9 +71,9 @@ def run(execution: Execution) -> RunEstimate:
 
 def _model_needs(execution: Execution, drafted: Draft, ledger: ForeseenLedger) -> Needs:
     model = drafted.plan.model
-    tokenizer = counting.tokenizer(execution.model_storage("model"), model) if model else None
+    tokenizer = counts.tokenizer(execution.model_storage("model"), model) if model else None
     missing = (request for _, key, request in drafted.requests if key not in ledger.stored)
-    return counting.needs(len(drafted.requests), missing, tokenizer)
+    return counts.needs(len(drafted.requests), missing, tokenizer)
 
 
 def _priced(execution: Execution, found: dict[Role, Needs], has_images: bool) -> RunEstimate:

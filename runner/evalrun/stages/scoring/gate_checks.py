@@ -4,24 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from evalrun.plan.draft import about
+from evalrun.plan.draft import about, read_baseline
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan, read_rows, scorer_of
-from evalrun.results import formatting, gates, overall
+from evalrun.results import formatting, gates, overall, setups
 from evalrun.results.comparison import Comparison, NoWorstScore
 from evalrun.results.gates import Finding
 from evalrun.results.overall.weighted_mean import Term
-from evalrun.results.reading import Result, samples
+from evalrun.results.reader import Result, samples
 from evalrun.results.scored_rows import InvalidRow, ScoredRows
-from evalrun.stages.scoring.baselines import Baselines
 from evalrun.statistics.aggregates import CORPUS
 from evalrun.statistics.paired import Difference
 from evalrun.storage import NotFound, uris
 from evalrun.tasks.protocol import Samples, Scorer
 from evalrun.tasks.rows.row import EMPTY_TEXT
-from evalrun_api.gate import Gate
-from evalrun_api.provenance import MetricProvenance
+from evalrun_api.gate import Baseline, Gate
+from evalrun_api.provenance import MetricProvenance, Provenance
 from evalrun_api.summary import ComparedBaseline, GateResult, Summary
+
+_SCORE_ANEW = (
+    "to score the baseline anew from its stored responses, run its manifest again with this scoring and the "
+    "same output.uri (and with this gate advisory, if it is in that manifest too)"
+)
 
 
 def check(execution: Execution, plan: Plan, summary: Summary) -> list[GateResult]:
@@ -246,3 +250,33 @@ def _too_few_pairs(gate: Gate, paired: Mapping[str, Comparison]) -> list[Finding
     few = [label for label, each in paired.items() if each.pairs() < share * max(each.scored())]
     advice = f"use the same rows, or lower minPairedShare ({share:g})"
     return [("inconclusive", f"too few rows pair in {formatting.listed(few)}; {advice}")] if few else []
+
+
+class Baselines:
+    """Finds a gate's baseline, and decides whether it can serve. Reads each once."""
+
+    def __init__(self, execution: Execution, plan: Plan) -> None:
+        self._execution, self._results = execution, dict(plan.baselines)
+
+    def uri(self, baseline: Baseline) -> str:
+        return baseline.location(self._execution.spec.output.uri, self._execution.run.metadata.namespace)
+
+    def result(self, baseline: Baseline) -> Result | None:
+        # Another run may end after this one was planned, so its result is read only now.
+        if (uri := self.uri(baseline)) not in self._results:
+            self._results[uri] = read_baseline(self._execution, uri)
+        return self._results[uri]
+
+    def vetted(self, baseline: Baseline, terms: Sequence[Term], own: Provenance) -> Result | Finding:
+        """The result, or why `own` cannot be compared with it in these scores."""
+        if not (result := self.result(baseline)):
+            return "inconclusive", f"the baseline {uris.shown(self.uri(baseline))} is missing"
+        summary = result.summary
+        if summary.stopped_early:
+            return "inconclusive", "the baseline stopped early, and a partial result is no baseline"
+        if absent := [term.name for term in terms if overall.found(summary, term) is None]:
+            return "inconclusive", f"the baseline has no score for {formatting.listed(absent)}"
+        for term in terms:
+            if obstacle := setups.differences(summary.provenance, own, term.evaluator, term.metric).obstacle:
+                return "unsound", f"in {term.evaluator} {obstacle}; {_SCORE_ANEW}"
+        return result

@@ -12,7 +12,7 @@ from evalrun.answers import replies
 from evalrun.cache.encoding import key_of
 from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import ConversationRequest, Episode, Generated, GenerationRequest, Response
-from evalrun.engines.stopping import opens_thinking
+from evalrun.engines.stop_texts import opens_thinking
 from evalrun.plan.execution import Execution
 from evalrun.plan.format import Plan, scorer_of
 from evalrun.stages.scoring.answered_rows import gather

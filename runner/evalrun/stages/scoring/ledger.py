@@ -11,9 +11,8 @@ from pydantic import Field
 from evalrun.cache.responses import ResponseSpool, Stored
 from evalrun.core.errors import InvalidRow, RunFailed
 from evalrun.core.requests import Response, UsedTurn
-from evalrun.plan import conversations
 from evalrun.plan.execution import Execution, Role
-from evalrun.plan.format import Plan, cache_of, file_uri
+from evalrun.plan.format import Plan, cache_of, conversation_store, file_uri
 from evalrun_api.base import Record
 from evalrun_api.provenance import InferenceProvenance
 from evalrun_api.reports import RESPONSES_MISSING
@@ -51,7 +50,7 @@ class Ledger:
         self._execution, self._plan, self._role = execution, plan, role
         self._spool = ResponseSpool()
         spool = None if only_counts else self._spool
-        self.stored = conversations.store(execution, plan, role).find(keys, spool)
+        self.stored = conversation_store(execution, plan, role).find(keys, spool)
         if others := keys - self.stored.keys() if self.stored else keys:
             self.stored |= cache_of(execution, plan.pinned(role)).find(others, spool)
         files = execution.storage.walk(file_uri(execution, plan, "attempts", role))

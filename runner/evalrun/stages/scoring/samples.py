@@ -5,15 +5,16 @@ import json
 import logging
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import IO, Any
 
 from evalrun.answers import text
 from evalrun.core.errors import EvalrunError, InvalidRow
 from evalrun.core.tool_calls import CALL_IN_TEXT
-from evalrun.results.columns import added_names
-from evalrun.stages.scoring import blame, credit
+from evalrun.results.scored_rows import added_names
+from evalrun.stages.scoring import blame
+from evalrun.statistics.aggregates import F1, MEAN, RATIO
 from evalrun.tasks.protocol import AnsweredRow, Grade, MetricInfo, Scorer
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ class RowScorer:
         grades: Sequence[Grade] = []
         try:
             given = blame.without(answered, ungradable) if ungradable else answered
-            grades = [] if row.error else credit.withheld(given, self._metrics, self._scorer.grade(given))
+            grades = [] if row.error else _credit_withheld(given, self._metrics, self._scorer.grade(given))
         except InvalidRow as cause:
             if cause.code == text.TIMEOUT:  # the reply may be to blame
                 raise
@@ -173,3 +174,40 @@ def tool_call_warnings(notes: Mapping[str, int], rows: int, column: str) -> list
 
 def _one_or_all(of_samples: list[Any]) -> Any:
     return of_samples[0] if len(of_samples) == 1 else of_samples
+
+
+def _credit_withheld(
+    answered: AnsweredRow, metrics: Sequence[MetricInfo], grades: Sequence[Grade]
+) -> Sequence[Grade]:
+    """A row none of whose replies is an answer earns nothing, whatever its task makes of empty answers.
+
+    Likelihoods, and what an agent did, may earn credit without a last word.
+    """
+    if answered.likelihoods or not answered.replies:
+        return grades
+    for reply in answered.replies:
+        if reply.is_gradable or (answered.episodes and reply.outcome == "unparsed"):
+            return grades
+    return [
+        replace(_worst(metric, grade), unparsed=True) for metric, grade in zip(metrics, grades, strict=True)
+    ]
+
+
+def _worst(metric: MetricInfo, grade: Grade) -> Grade:
+    if metric.aggregate is F1:
+        hits, false_alarms, misses = grade.numbers
+        return replace(grade, score=0.0, statistics=(0.0, false_alarms, misses + hits))
+    if metric.aggregate not in (MEAN, RATIO) or grade.score is None:
+        return grade
+    if metric.bounds:
+        score = metric.bounds[metric.lower_is_better]
+    elif metric.lower_is_better:
+        raise InvalidRow(
+            "empty_prediction", f"the reply holds no answer, and {metric.name} has no worst score"
+        )
+    else:
+        score = min(grade.score, 0.0)
+    weight = grade.numbers[-1]
+    return replace(
+        grade, score=score, statistics=(score * weight, weight) if metric.aggregate is RATIO else None
+    )

@@ -9,7 +9,7 @@ import numpy as np
 
 from evalrun.plan.invalid_rows import InvalidRows
 from evalrun.results import formatting
-from evalrun.results.columns import added_names
+from evalrun.results.scored_rows import added_names
 from evalrun.stages.scoring.samples import Scored, tool_call_warnings
 from evalrun.statistics import intervals
 from evalrun.tasks.protocol import MetricInfo, Scorer

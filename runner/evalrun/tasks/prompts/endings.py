@@ -8,7 +8,7 @@ from typing import Self
 from jinja2 import nodes
 
 from evalrun.core.requests import Episode, Generated
-from evalrun.engines.stopping import answer_start
+from evalrun.engines.stop_texts import answer_start
 from evalrun.tasks import templates
 from evalrun.tasks.rows.row import Row
 

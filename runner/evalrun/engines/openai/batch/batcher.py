@@ -12,11 +12,9 @@ from evalrun.core.warnings import warn
 from evalrun.engines.account import HEARTBEAT_SECONDS
 from evalrun.engines.openai import token_bounds
 from evalrun.engines.openai.batch import api
-from evalrun.engines.openai.batch.api import Batch, BatchApi
-from evalrun.engines.openai.batch.buyer import Buyer, Line
+from evalrun.engines.openai.batch.api import Batch, BatchApi, Results
+from evalrun.engines.openai.batch.buyer import QUEUE_IS_FULL, Buyer, Line
 from evalrun.engines.openai.batch.orders import Order
-from evalrun.engines.openai.batch.queue import QUEUE_IS_FULL
-from evalrun.engines.openai.batch.results import Results
 from evalrun.engines.openai.errors import KEY_ADVICE, TRANSIENT, CallError, ErrorKind
 from evalrun.engines.openai.request_bodies import Call
 from evalrun.engines.openai.transport import Transport

@@ -11,10 +11,8 @@ from evalrun.core.hashing import digest
 from evalrun.engines.account import Account, Entry, fits
 from evalrun.engines.base import BatchRecords
 from evalrun.engines.openai.batch import api
-from evalrun.engines.openai.batch.api import Batch, BatchApi
+from evalrun.engines.openai.batch.api import MOST_LINES, Batch, BatchApi, Results
 from evalrun.engines.openai.batch.orders import Order, OrderBook
-from evalrun.engines.openai.batch.queue import QUEUE_IS_FULL, Queue
-from evalrun.engines.openai.batch.results import Results
 from evalrun.engines.openai.errors import CallError, ErrorKind
 from evalrun_api.summary import TokenUse
 
@@ -22,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A batch is asked for within the first time after its order. One that is not listed by the second never came.
 PROMPTLY_SECONDS, LOST_AFTER_SECONDS = 20, 120.0
+QUEUE_IS_FULL = "token_limit_exceeded"
 
 
 class Line(NamedTuple):
@@ -129,3 +128,33 @@ class Buyer:
 
 def _name(order: Order) -> str:
     return f"batch-{digest([order.number, order.file_id])}"
+
+
+class Queue:
+    """The provider's queue, which holds only so many tokens for all of an organisation's batches together."""
+
+    def __init__(self, api: BatchApi) -> None:
+        self.most_lines = MOST_LINES
+        self._api = api
+        self._ahead: set[str] = set()
+
+    async def refused(self, lines: int) -> bool:
+        """Whether another try can succeed."""
+        self._ahead = await self._api.running()
+        if self._ahead:
+            log.info(
+                "The account's queue is full. Waiting for one of its %d batches to end.", len(self._ahead)
+            )
+        elif lines > 1:
+            self.most_lines = lines // 2
+            log.info("%d requests are too many for the account's queue. Trying half of them.", lines)
+        return bool(self._ahead) or lines > 1
+
+    def took(self, lines: int) -> None:
+        """What filled the queue may have been another project's batches, which are not listed."""
+        self.most_lines = min(MOST_LINES, max(self.most_lines, 2 * lines))
+
+    async def has_room(self) -> bool:
+        if self._ahead and not self._ahead <= await self._api.running():
+            self._ahead = set()
+        return not self._ahead

@@ -20,7 +20,7 @@ from evalrun.core.requests import (
     GenerationRequest,
     Message,
 )
-from evalrun.engines.stopping import opens_thinking
+from evalrun.engines.stop_texts import opens_thinking
 from evalrun.environments.local import LocalProvider
 from evalrun.evaluators.builtin.data_analysis import actions, instructions
 from evalrun.evaluators.builtin.data_analysis.actions import Answer, RunCode

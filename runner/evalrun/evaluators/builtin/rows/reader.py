@@ -4,21 +4,31 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.hashing import digest
 from evalrun.core.spool import Spool
-from evalrun.datasets import DatasetRecord, LabelReader, MissingColumn, as_text, lookup, read_records
+from evalrun.core.values import as_structure
+from evalrun.core.warnings import warn
+from evalrun.datasets import (
+    DatasetRecord,
+    LabelReader,
+    MissingColumn,
+    as_text,
+    lookup,
+    plain_number,
+    read_records,
+)
 from evalrun.evaluators.builtin.rows import common_keys
 from evalrun.evaluators.builtin.rows.images import Images
-from evalrun.evaluators.builtin.rows.join import joined
 from evalrun.evaluators.builtin.types import EVAL_TYPES
 from evalrun.evaluators.builtin.types.base import Cells
 from evalrun.storage import Storage, uris
 from evalrun.tasks.rows import selection
 from evalrun.tasks.rows.row import Row
 from evalrun.tasks.templates import variables_in
-from evalrun_api.evaluator import Evaluator
+from evalrun_api.evaluator import Dataset, Evaluator
 
 
 class RowReader:
@@ -47,7 +57,7 @@ class RowReader:
         records = self._type.records(self._storage, self._evaluator) or read_records(
             self._storage, self._dataset, self._wanted_columns()
         )
-        records = joined(self._storage, self._dataset, records)
+        records = _joined(self._storage, self._dataset, records)
         if self._type.labels or self._dataset.sample:
             records = Spool(records)
             self._settle_labels(records)
@@ -136,3 +146,76 @@ def column_text(row: Row, column: str, field: str) -> str:
         return as_text(lookup(row.columns, column)).strip()
     except MissingColumn as error:
         raise MissingColumn(f"{error.message}. Name the right one in {field}") from error
+
+
+def _joined(storage: Storage, dataset: Dataset, records: Iterable[DatasetRecord]) -> Iterable[DatasetRecord]:
+    """Adding the columns of dataset.labels and dataset.predictions to the rows of the same id."""
+    is_recorded = "prediction" in dataset.keys
+    if dataset.predictions and not is_recorded:
+        raise InvalidInput("dataset.predictions needs dataset.keys.prediction to name its column.")
+    for uri in filter(None, (dataset.labels, dataset.predictions)):
+        # A subset of the questions is usual. But rows that are responses may lack the unanswered ones.
+        records = _with_file(records, storage, uri, warns=is_recorded)
+    return records
+
+
+def _with_file(
+    records: Iterable[DatasetRecord], storage: Storage, uri: str, warns: bool
+) -> Iterator[DatasetRecord]:
+    """A row without a partner gets nulls, so it stays in the count."""
+    others = Spool(read_records(storage, Dataset(uri=uri), ["id"]))
+    positions, blank = _index(others)
+    unused = set(positions)
+    for record in records:
+        unused.discard(row_id := _id(record))
+        added = blank
+        if row_id in positions:
+            _check_agreement(record, other := others[positions[row_id]])
+            added = other.columns
+        yield DatasetRecord(
+            record.place, record.columns | {k: v for k, v in added.items() if k not in record.columns}
+        )
+    if len(unused) == len(positions):
+        raise InvalidInput(f"No id in {uris.shown(uri)} is the id of a row.", "InvalidData")
+    if unused and warns:
+        warn(f"{len(unused)} ids in {uris.shown(uri)} belong to no row, and are not scored.")
+
+
+def _index(records: Spool[DatasetRecord]) -> tuple[dict[str, int], dict[str, Any]]:
+    """Each id's position, and a row of nulls."""
+    positions: dict[str, int] = {}
+    blank: dict[str, Any] = {}
+    for position, record in enumerate(records):
+        if (first := positions.setdefault(_id(record), position)) != position:
+            message = f"{record.place} has the same id as {records[first].place}. Keep one."
+            raise InvalidInput(message, "InvalidData")
+        blank |= dict.fromkeys(record.columns)
+    return positions, blank
+
+
+def _check_agreement(record: DatasetRecord, other: DatasetRecord) -> None:
+    for name in sorted(record.columns.keys() & other.columns.keys()):
+        ours, theirs = record.columns[name], other.columns[name]
+        if ours != theirs and _comparable(as_structure(ours)) != _comparable(as_structure(theirs)):
+            message = f"{record.place} and {other.place} share an id but differ in {name!r}. Rename one."
+            raise InvalidInput(message, "InvalidData")
+
+
+def _comparable(value: Any) -> Any:
+    """The same whatever the file's format: Parquet has 1.0 for 1, and nulls for members that JSON omits."""
+    if isinstance(value, list):
+        return list(map(_comparable, value))
+    if isinstance(value, dict):
+        return {name: _comparable(member) for name, member in value.items() if member is not None}
+    text = plain_number(as_text(value).strip())
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _id(record: DatasetRecord) -> str:
+    try:
+        return plain_number(as_text(lookup(record.columns, "id")).strip())
+    except MissingColumn as error:
+        raise InvalidInput(f"{record.place} cannot be joined: {error.message}.", "MissingColumn") from error
+    except InvalidRow as error:
+        message = f"{record.place} cannot be joined: its id must be a text or a number."
+        raise InvalidInput(message, "InvalidData") from error

@@ -1,16 +1,52 @@
 """arena: a model's response to a question, or a recorded battle between two models."""
 
+from collections.abc import Iterator
+
 from evalrun.answers import replies
-from evalrun.core.errors import InvalidRow
+from evalrun.core.errors import InvalidInput, InvalidRow
 from evalrun.core.requests import Generated
-from evalrun.datasets import as_text
-from evalrun.evaluators.builtin.types import arena_runs, arena_winners
+from evalrun.datasets import DatasetRecord, as_text
+from evalrun.evaluators.builtin.types import arena_winners
 from evalrun.evaluators.builtin.types.base import Cells, EvalType, Keys
 from evalrun.evaluators.builtin.types.freeform import FREEFORM
+from evalrun.results import reader
+from evalrun.storage import Storage, uris
+from evalrun_api.arena import Entrant
+from evalrun_api.evaluator import Evaluator
 
 _LONGEST_NAME = 253
 _RESPONSE_KEYS = ("model", "response")
 _BATTLE_KEYS = ("modelA", "modelB", "winner", "swappedWinner")
+RUN_COLUMN = "eval_entry"
+"""Added to the question's own columns: model, response, truncated, filtered and error."""
+
+
+def _records_of_runs(storage: Storage, evaluator: Evaluator) -> Iterator[DatasetRecord] | None:
+    """An arena's rows, read from the runs that collected each model's responses."""
+    if not (entrants := evaluator.arena_settings.entrants):
+        return None
+    if len({entrant.model for entrant in entrants}) < len(entrants):
+        raise InvalidInput("arena.entrants names a model twice; give each its own name.", "InvalidSpec")
+    return (record for entrant in entrants for record in _collected(storage, entrant, evaluator.label))
+
+
+def _collected(storage: Storage, entrant: Entrant, label: str) -> Iterator[DatasetRecord]:
+    result = reader.load(storage, entrant.uri)
+    found = result.summary.evaluators.get(label)
+    if not found or found.eval_type != "arena" or found.ratings is not None:
+        message = f"{uris.shown(entrant.uri)} has no evaluator {label} with arena.collect."
+        raise InvalidInput(message, "BadSummary")
+    names = result.summary.provenance.evaluators[label].columns
+    for number, sample in enumerate(reader.samples(storage, result, label), 1):
+        added = {part: sample.pop(name, None) for part, name in names.items()}
+        entry = {
+            "model": entrant.model,
+            "response": added["pred"],
+            "truncated": "truncated" in added["flags"],
+            "filtered": "filtered" in added["flags"],
+            "error": added["error"],
+        }
+        yield DatasetRecord(f"{uris.shown(found.samples)} line {number}", sample | {RUN_COLUMN: entry})
 
 
 def _read(cells: Cells) -> Keys:
@@ -58,7 +94,7 @@ def _response(cells: Cells) -> Keys:
 
 
 def _entry(cells: Cells) -> Keys:
-    entry = cells.columns[arena_runs.COLUMN]
+    entry = cells.columns[RUN_COLUMN]
     if entry["error"]:
         raise InvalidRow(entry["error"], f"the run of {entry['model']} has no response to this question")
     # An earlier release kept the answer of a reply that was cut off.
@@ -77,5 +113,5 @@ ARENA = EvalType(
     read=_read,
     default_metric=lambda evaluator, keys: "answered" if evaluator.arena_settings.collect else "elo",
     template=FREEFORM.template,
-    records=arena_runs.records,
+    records=_records_of_runs,
 )

@@ -1,25 +1,35 @@
 """For prepare: a task's samples, and a trial on the first, which shows what it asks for and how it scores."""
 
 import asyncio
+import json
 import re
 from contextlib import chdir, suppress
+from copyreg import dispatch_table
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, get_args
+from unittest.mock import patch
 
 from inspect_ai import Task
 from inspect_ai._eval.run import ensure_unique_ids
 from inspect_ai._eval.task.images import capture_task_input_media, materialize_sample_input
+from inspect_ai._eval.task.results import ScorerInfo
 from inspect_ai._util.registry import registry_unqualified_name
 from inspect_ai.dataset import Sample
-from inspect_ai.model import GenerateConfig
+from inspect_ai.model import ChatMessage, GenerateConfig, Model
 from inspect_ai.scorer._reducer.registry import validate_reducer
+from inspect_ai.scorer._scorer import unique_scorer_name
 from inspect_ai.util import LimitExceededError
 
+from evalrun.core import code_identity
 from evalrun.core.errors import InvalidInput
+from evalrun.core.hashing import digest
+from evalrun.evaluators.inspect_ai import names
 from evalrun.evaluators.inspect_ai.messages import Answer, Call, Description, Done, Start
-from evalrun.evaluators.inspect_ai.worker import isolation, loading, metrics, provider, setups, snapshots
+from evalrun.evaluators.inspect_ai.worker import isolation, loader, metrics, provider, snapshots
 from evalrun.evaluators.inspect_ai.worker.feed import Feed
-from evalrun.evaluators.inspect_ai.worker.loading import Loaded
+from evalrun.evaluators.inspect_ai.worker.loader import Loaded
+from evalrun_api.provenance import Setup
 
 _MOST_TRIAL_CALLS = {"model": 3, "judge": 50}
 _TRIAL_REPLIES = {"model": "ANSWER: A", "judge": "GRADE: C"}
@@ -30,6 +40,7 @@ _UNSUPPORTED = {
     "sample_source": "makes its samples while it runs",
     "early_stopping": "stops early by a rule of its own",
 }
+_LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit")
 
 
 def describe(
@@ -51,8 +62,8 @@ def describe(
         with chdir(loaded.folder or "."):
             samples = asyncio.run(_pinned(chosen))
     except Exception as error:
-        raise InvalidInput(f"The task {name} is not valid: {loading.explained(error)}", "BadTask") from error
-    code, withheld = setups.Code(loaded, name), isolation.drop_variables(passed)
+        raise InvalidInput(f"The task {name} is not valid: {loader.explained(error)}", "BadTask") from error
+    code, withheld = Code(loaded, name), isolation.drop_variables(passed)
     done, calls = _trial(loaded, samples[0], config)
     _check_trial(name, done, withheld.variables)
     epochs, warnings = epochs or task.epochs or 1, _warnings(task)
@@ -82,7 +93,7 @@ def describe(
 
 def _check_trial(name: str, done: Done, withheld: list[str]) -> None:
     error = done.error  # of a sample's exception, Inspect keeps only the text
-    if advice := loading.install_advice(error, name):
+    if advice := loader.install_advice(error, name):
         raise InvalidInput(f"The task {name} cannot run: {error}{advice}", "MissingExtra")
     if done.is_unsupported or "pip install" in error or "No sandbox" in error:
         raise InvalidInput(f"The task {name} cannot run: {error}.", "UnsupportedTask")
@@ -164,3 +175,73 @@ def _warnings(task: Task) -> list[str]:
             "in a batch. It ends only a sample whose own code runs that long at a stretch"
         )
     return found
+
+
+@dataclass(frozen=True)
+class _Part:
+    code: dict[str, str]
+    files: set[str]
+    """Those that the code names."""
+
+
+class Code:
+    """A task's setup, in parts: its scorers and its solver may share a file, and differ apart.
+
+    Taken before any of it has run, since its caches and counters would count.
+    """
+
+    def __init__(self, loaded: Loaded, name: str) -> None:
+        self._loaded, task = loaded, loaded.task
+        self._packages = {names.PACKAGE, name.partition("/")[0]}
+        scorers: dict[str, Any] = {}
+        for each in task.scorer or []:
+            info = ScorerInfo.from_scorer(each)
+            scorers[unique_scorer_name(each, list(scorers))] = [
+                each,
+                info.metrics,
+                info.metadata.get("bounds"),
+            ]
+        self._scoring = self._part(
+            {f"the scorer {name}": each for name, each in scorers.items()}
+            | {"the task's metrics": task.metrics, "the task's reducers": task.epochs_reducer}
+        )
+        self._prompts = self._part({"the solver": task.solver, "the task's setup": task.setup})
+
+    def setup(
+        self, calls: list[Call], config: dict[str, Any], epochs: int, versions: dict[str, str]
+    ) -> Setup:
+        """`calls` are the trial's, which show the texts that the code puts together."""
+        task, data = self._loaded.task, self._loaded.opened.data
+        shown = {
+            "the system message": [
+                each for call in calls[:1] for each in call.messages if each["role"] == "system"
+            ],
+            "the tools": [each for call in calls[:1] for each in call.tools],
+        }
+        settings = config | {name: getattr(task, name, None) for name in _LIMITS}
+        settings |= {"epochs": epochs if epochs > 1 else None, "system_message": None}
+        return Setup(
+            prompts=self._prompts.code
+            | data(self._prompts.files)
+            | {name: digest(each) for name, each in shown.items() if each},
+            generation={
+                name: json.dumps(each) if isinstance(each, int | float | str) else digest(each)
+                for name, each in settings.items()
+                if each is not None
+            },
+            scoring=self._scoring.code | data(self._scoring.files),
+            environment=versions,
+        )
+
+    def _part(self, values: dict[str, Any]) -> _Part:
+        given = {name: each for name, each in values.items() if each}
+        with patch.dict(dispatch_table, dict.fromkeys(get_args(ChatMessage), _without_id)):
+            return _Part(
+                {name: code_identity.of(each, self._packages, (Model,)) for name, each in given.items()},
+                set(map(str, code_identity.files(list(given.values()), self._packages, (Model,)))),
+            )
+
+
+def _without_id(message: ChatMessage) -> tuple[type, tuple[Any]]:
+    """Inspect makes one up for each message."""
+    return dict, (message.model_dump(exclude={"id"}),)

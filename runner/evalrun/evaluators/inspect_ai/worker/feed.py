@@ -23,7 +23,7 @@ from evalrun.core.requests import Message
 from evalrun.evaluators.inspect_ai.messages import Answer, Call, Done, Ready, Start
 from evalrun.evaluators.inspect_ai.process import FAILED
 from evalrun.evaluators.inspect_ai.worker import provider, snapshots
-from evalrun.evaluators.inspect_ai.worker.loading import Loaded
+from evalrun.evaluators.inspect_ai.worker.loader import Loaded
 from evalrun.evaluators.inspect_ai.worker.provider import Role, Run
 
 _DEFERRED = "the judge stage will score this sample"

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from evalrun.core.errors import EvalrunError, RunFailed
 from evalrun.evaluators.inspect_ai.process import FAILED, TASK_FOLDER
-from evalrun.evaluators.inspect_ai.worker import description, feed, isolation, loading, metrics, provider
+from evalrun.evaluators.inspect_ai.worker import description, feed, isolation, loader, metrics, provider
 
 _NOT_HIDDEN = "the task's tools could read files with credentials, since this system has no Landlock."
 
@@ -31,7 +31,7 @@ def serve(connection: Connection) -> None:
         threading.Thread(target=_listen, args=(connection, inbox.put), daemon=True).start()
         # Python's cache misses an edit that keeps a file's size within one second.
         sys.dont_write_bytecode = True
-        loaded = loading.load(source, Path(folder, TASK_FOLDER), arguments.pop("code", None))
+        loaded = loader.load(source, Path(folder, TASK_FOLDER), arguments.pop("code", None))
         if job == "describe":
             connection.send(description.describe(loaded, source.pass_env, **arguments))
             return
@@ -46,7 +46,7 @@ def serve(connection: Connection) -> None:
         connection.send(error)
     except Exception as error:
         traceback.print_exc()
-        connection.send(RunFailed(f"The task failed: {loading.explained(error)}", FAILED))
+        connection.send(RunFailed(f"The task failed: {loader.explained(error)}", FAILED))
     finally:
         _end()
 

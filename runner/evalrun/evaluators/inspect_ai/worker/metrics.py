@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -18,12 +18,13 @@ from evalrun.core.errors import InvalidInput
 from evalrun.evaluators.inspect_ai import weights
 from evalrun.evaluators.inspect_ai.messages import FAILED, Measured
 from evalrun.evaluators.inspect_ai.metric_names import Place, is_spread, named
-from evalrun.evaluators.inspect_ai.worker import credit, snapshots
-from evalrun.evaluators.inspect_ai.worker.loading import Loaded
+from evalrun.evaluators.inspect_ai.worker import snapshots
+from evalrun.evaluators.inspect_ai.worker.loader import Loaded
 
 _GRADES = (CORRECT, INCORRECT, NOANSWER, PARTIAL)
 RowScores = tuple[int | str, list[dict[str, Any]]]
 """A sample's id, and its scores and metadata in each epoch."""
+_WORSE = {CORRECT: INCORRECT, PARTIAL: INCORRECT, "yes": "no", "true": "false"}
 
 
 class _Metrics:
@@ -62,7 +63,7 @@ class _Metrics:
                     void[name].append(each.score)
         for name, given in void.items():
             least, _ = self._stated_bounds(name) or (0, 0)
-            credit.withhold(given, least, lambda: self.values(range(len(self._rows))))
+            _withhold_credit(given, least, lambda: self.values(range(len(self._rows))))
 
     def bounds(self, place: Place, statistics: weights.Statistics) -> tuple[float, float] | None:
         """As its scorer states them, or those of grades and of accuracy. The rows must lie within them."""
@@ -172,3 +173,45 @@ def _names(results: EvalResults) -> dict[Place, str]:
     places, head = list(_values(results)), results.headline
     headline = head and Place(head.scorer or "", head.score or "", head.reducer or "", head.metric or "")
     return named(sorted(places, key=lambda each: each != headline))
+
+
+def _withhold_credit(
+    scores: Sequence[Score], least: float, figures: Callable[[], Mapping[Any, float | None]]
+) -> None:
+    """Taking back what a scorer gave for a reply that is no answer, before reducers and metrics see it.
+
+    `scores` are one scorer's, and are changed in place.
+
+    A dictionary may hold what is no credit, such as IFEval's count of instructions. So a key is set to its
+    worst only where that lowers one of the `figures`.
+    """
+    tables = [each.value for each in scores if isinstance(each.value, dict)]
+    for score in scores:
+        if not isinstance(score.value, dict):
+            score.value = _worst(score.value, least)
+    for key in sorted({key for table in tables for key in table}):
+        before, given = figures(), [(table, table[key]) for table in tables if key in table]
+        for table, value in given:
+            table[key] = _worst(value, least)
+        after = figures()
+        if not any(_falls(value, after.get(name)) for name, value in before.items()):
+            for table, value in given:
+                table[key] = value
+
+
+def _falls(before: float | None, after: float | None) -> bool:
+    return after is not None and (before is None or after < before)
+
+
+def _worst(value: Any, least: float) -> Any:
+    if isinstance(value, list):
+        return [_worst(each, least) for each in value]
+    if isinstance(value, bool):
+        return False
+    if isinstance(value, int | float):
+        return least if math.isnan(value) else type(value)(min(value, least))
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return str(_worst(float(value), least))
+        return _WORSE.get(value) or _WORSE.get(value.lower(), value)
+    return value

@@ -4,20 +4,22 @@ A judge sees each battle in both orders, and each order counts half. Its failure
 the battle is left out and counted. An empty response loses, and equal ones tie, without a judge.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from evalrun.core.errors import InvalidInput, InvalidRow, RunFailed
 from evalrun.core.hashing import digest
 from evalrun.datasets import as_text, lookup
 from evalrun.evaluators.builtin import request_kinds
-from evalrun.evaluators.builtin.metrics.arena import pairing
 from evalrun.evaluators.builtin.metrics.arena.ratings import BattleLog
 from evalrun.evaluators.builtin.metrics.base import Grader, Metric, per_reply
 from evalrun.evaluators.builtin.metrics.judged import has_question, setting
-from evalrun.evaluators.builtin.types import arena_runs, arena_winners
+from evalrun.evaluators.builtin.types import arena, arena_winners
 from evalrun.results import arena_gates
 from evalrun.results.formatting import listed
 from evalrun.statistics.aggregates import WIN_RATE
@@ -32,6 +34,47 @@ from evalrun_api.summary import EvaluatorResult
 MOST_MODELS = 1000
 _Battle = dict[str, Any]
 """One battle as a response's sample shows it."""
+_PRIME = 2**127 - 1
+
+
+@dataclass(frozen=True)
+class Pairing:
+    battles: list[tuple[int, int]]
+    """Positions of two responses; the first one's model is first in the alphabet."""
+    possible: int
+
+
+def pair(responses: Mapping[int, tuple[str, str]], budget: int, seed: int) -> Pairing:
+    """Which responses meet.
+
+    Within a budget, pairs of models take turns, each going through its questions in an order of its own. A
+    battle's turn depends on its two models alone. So a new model can push old battles out of the budget, but
+    never brings in one that old models had not fought.
+
+    `responses` gives model and question by position. Second responses to a question meet each other.
+    """
+    by_model: dict[str, dict[int, int]] = defaultdict(dict)
+    seen: Counter[tuple[str, str]] = Counter()
+    for position, (model, question) in responses.items():
+        seen[model, question] += 1
+        by_model[model][_number(question, seen[model, question])] = position
+
+    def turns() -> Iterator[tuple[int, int, int, int]]:
+        for first, second in combinations(sorted(by_model), 2):
+            shuffle = _number(seed, first, second)
+            shared = by_model[first].keys() & by_model[second].keys()
+            for turn, (draw, key) in enumerate(sorted((key * shuffle % _PRIME, key) for key in shared)):
+                yield turn, draw, by_model[first][key], by_model[second][key]
+
+    answered = Counter(key for questions in by_model.values() for key in questions)
+    return Pairing(
+        battles=[(first, second) for _, _, first, second in heapq.nsmallest(budget, turns())],
+        possible=sum(models * (models - 1) // 2 for models in answered.values()),
+    )
+
+
+def _number(*parts: str | int) -> int:
+    return int(digest(parts), 16)
 
 
 class Tournament:
@@ -119,13 +162,13 @@ class Tournament:
     def _model_of(self, row: Row) -> str:
         """Of a row whose response could not be read."""
         with suppress(InvalidRow):
-            column = f"{arena_runs.COLUMN}.model" if self._settings.entrants else self._model_column
+            column = f"{arena.RUN_COLUMN}.model" if self._settings.entrants else self._model_column
             return as_text(lookup(row.columns, column)).strip()
         return ""
 
-    def _pair(self, rows: Sequence[Row]) -> pairing.Pairing:
+    def _pair(self, rows: Sequence[Row]) -> Pairing:
         responses = {position: (row.keys["model"], _question(row)) for position, row in enumerate(rows)}
-        return pairing.pair(responses, self._settings.max_battles, self._settings.seed)
+        return pair(responses, self._settings.max_battles, self._settings.seed)
 
     def _record(self, row: Row) -> Grade:
         share = self._log.add(row.keys["modelA"], row.keys["modelB"], row.keys["shares"], _prompt(row))

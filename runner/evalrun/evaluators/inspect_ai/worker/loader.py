@@ -1,13 +1,15 @@
 """From a task's name to Inspect's Task, the same in every stage."""
 
+import hashlib
 import importlib
 import itertools
 import os
 import random
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import metadata
 from pathlib import Path
@@ -29,10 +31,66 @@ from evalrun.core.errors import EvalrunError, InvalidInput, RunFailed
 from evalrun.evaluators.inspect_ai import names
 from evalrun.evaluators.inspect_ai.source import Source
 from evalrun.evaluators.inspect_ai.worker import provider
-from evalrun.evaluators.inspect_ai.worker.files import INSTALLED, Opened, content_hash
 from evalrun_api.inspect_task import file_of
 
 _OURS = ("evalrun", "evalrun_api", "__main__")
+_INSTALLED = tuple(os.path.realpath(sysconfig.get_path(each)) for each in ("stdlib", "purelib", "platlib"))
+_OF_THE_SYSTEM = (*_INSTALLED, "/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/zoneinfo/")
+_CODE = (".py", ".pyc")
+_UNREADABLE = (
+    "the task's code made a file in {}, where it cannot be read back, since credentials lie in or below "
+    "that folder. A folder that is there before the run, or a temporary one, has no such limit."
+)
+
+
+class Opened:
+    def __init__(self, home: Path | None) -> None:
+        """`home` is the folder of a task in a file."""
+        self._home = home
+        self.read, self.written = set[str](), set[str]()
+        self.blind = set[str]()
+        """Folders whose new files cannot be read."""
+        self._hashes: dict[str, str] = {}
+        sys.addaudithook(self._note)
+
+    def data(self, paths: set[str]) -> dict[str, str]:
+        """Their hashes, by names that are the same on another machine. Code and outputs are left out."""
+        found: dict[str, str] = {}
+        for path in sorted(paths - self.written):
+            if not path.endswith(_CODE) and os.path.isfile(path):
+                with suppress(OSError):
+                    self._hashes[path] = self._hashes.get(path) or _content_hash(path)
+                    name = f"the file {self.inside(path) or os.path.basename(path)}"
+                    found[name] = found.get(name, "") + self._hashes[path]
+        return found
+
+    def inside(self, path: str) -> str | None:
+        return (
+            os.path.relpath(path, self._home)
+            if self._home and Path(path).is_relative_to(self._home)
+            else None
+        )
+
+    def _note(self, event: str, details: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(details[0], int):
+            return
+        path = os.path.realpath(os.fsdecode(details[0]))
+        if path.startswith(_OF_THE_SYSTEM) or "-packages/" in path:
+            return
+        run = provider.current_run()
+        if details[2] & (os.O_WRONLY | os.O_RDWR):
+            self.written.add(path)
+            if run and (folder := os.path.dirname(path)) in self.blind and not os.path.exists(path):
+                run.notes.add(_UNREADABLE.format(folder))
+            return
+        self.read.add(path)
+        if run and run.is_scoring:
+            run.scorers_files.add(path)
+
+
+def _content_hash(file: str | Path) -> str:
+    with open(file, "rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -49,13 +107,13 @@ class Loaded:
         )
         files = {vars(module).get("__file__") for module in modules if hasattr(module, "__dict__")}
         own = {os.path.realpath(each) for each in files if isinstance(each, str)}
-        own = {each for each in own if not each.startswith(INSTALLED) and "-packages/" not in each}
+        own = {each for each in own if not each.startswith(_INSTALLED) and "-packages/" not in each}
         for path in self.opened.read - self.opened.written:
             parts = Path(self.opened.inside(path) or ".outside").parts
             if not any(part.startswith(".") or part == "__pycache__" for part in parts):
                 own.add(path)
         return {
-            self.opened.inside(each) or each: content_hash(each)
+            self.opened.inside(each) or each: _content_hash(each)
             for each in sorted(own)
             if os.path.isfile(each)
         }
@@ -67,7 +125,7 @@ def load(source: Source, folder: Path, code: dict[str, str] | None) -> Loaded:
     file = file_of(name)
     home = Path(file).resolve().parent if file else None
     for path, expected in (code or {}).items():
-        if not (found := Path(home or "", path)).is_file() or content_hash(found) != expected:
+        if not (found := Path(home or "", path)).is_file() or _content_hash(found) != expected:
             message = (
                 f"{found} has changed since the run was prepared, or this pod lacks it. Start a new run."
             )

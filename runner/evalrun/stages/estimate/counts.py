@@ -1,4 +1,4 @@
-"""The tokens of requests that have not been sent."""
+"""The tokens of requests that have not been sent, and what a judge will be asked about their replies."""
 
 import json
 import math
@@ -9,23 +9,37 @@ from typing import assert_never
 
 from tokenizers import Tokenizer
 
+from evalrun.core.errors import InvalidRow
 from evalrun.core.requests import (
     ConversationRequest,
+    Episode,
+    Generated,
     GenerationRequest,
+    Likelihood,
     LikelihoodRequest,
     Message,
     Request,
+    Response,
     RollingRequest,
 )
 from evalrun.engines.openai import token_bounds
 from evalrun.models.pinning import PinnedModel
+from evalrun.plan.draft import Draft
+from evalrun.plan.execution import Execution
+from evalrun.plan.format import Plan
+from evalrun.stages.scoring.judgments import Judgments
+from evalrun.stages.scoring.ledger import Ledger
 from evalrun.storage import Storage, uris
+from evalrun.tasks.prompts import conversation
 from evalrun.tasks.prompts.conversation import turn
+from evalrun.tasks.verdicts import ATTEMPTS
 from evalrun_api.base import Record
 
 _TOKENS_A_MESSAGE = 4
 _BYTES_A_TOKEN = 4
 _AT_ONCE = 64
+# A judge that is asked again gets one more sentence.
+_REMINDER_TOKENS = 128
 
 
 class RequestTotals(Record):
@@ -152,3 +166,47 @@ def _most(request: Request) -> int:
     return token_bounds.most_in_prompt(
         [prompt] if isinstance(prompt, str) else [prompt, getattr(request, "tools", ())]
     )
+
+
+class ForeseenLedger(Ledger):
+    """A reply that is not stored is taken to be as long as it may be."""
+
+    def __init__(self, execution: Execution, drafted: Draft) -> None:
+        plan, requests = drafted.plan, drafted.requests
+        super().__init__(execution, plan, "model", requests.keys, only_counts=plan.judge is None)
+        self._unasked = {
+            key: request if isinstance(request, ConversationRequest) else replace(request, prompt="")
+            for _, key, request in (requests if plan.judge else ())
+            if isinstance(request, GenerationRequest) and key not in self.stored
+        }
+
+    @property
+    def foresees_all(self) -> bool:
+        return not any(map(is_open_ended, self._unasked.values()))
+
+    def response(self, key: str) -> Response:
+        if key in self.stored:
+            return self.peek(key)
+        if (request := self._unasked.get(key)) is None:
+            return Likelihood(0, 1)
+        if is_open_ended(request):
+            raise InvalidRow("not_foreseen", "the conversation has not been held yet")
+        # With its key, since equal replies would share a verdict.
+        text = key + longest_reply(request)[len(key) :]
+        if not isinstance(request, ConversationRequest):
+            return Generated(text)
+        trajectory = [*longest_prompts(request)[-1], conversation.turn("assistant", text)]
+        return Episode(text, ending="answered", trajectory=trajectory)
+
+
+def judge_needs(execution: Execution, plan: Plan, ledger: ForeseenLedger) -> Needs:
+    """The maxima hold even if no verdict can be read before the last try."""
+    judgments = Judgments(execution, plan, ledger)
+    requests = (request for _, request in judgments.requests(judgments.pending()))
+    once = needs(judgments.inquiry_count, requests, None)
+    prompt = output = None
+    if ledger.foresees_all and once.max_prompt_tokens is not None and once.max_output_tokens is not None:
+        reminders = _REMINDER_TOKENS * (ATTEMPTS - 1) * once.requests.missing
+        prompt, output = ATTEMPTS * once.max_prompt_tokens + reminders, ATTEMPTS * once.max_output_tokens
+    most = {"max_prompt_tokens": prompt, "max_output_tokens": output}
+    return once.model_copy(update=most | {"spare_thinking_tokens": ATTEMPTS * once.spare_thinking_tokens})

@@ -1,19 +1,77 @@
 """Whether a model fits its GPUs. It is refused only when the least that it takes is more than they have."""
 
+import re
+import subprocess
 from dataclasses import dataclass, replace
 from typing import Any
 
 from evalrun.core.errors import InvalidInput
 from evalrun.core.warnings import warn
-from evalrun.plan.sizing import gpus
-from evalrun.plan.sizing.gpus import GIB, Gpu
 from evalrun.plan.sizing.kv_cache import KvCache
+from evalrun_api.workload import Resources, Stage
 
+_MIB, GIB = 2**20, 2**30
+
+_MEMORY_LABELS = ("nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory")
+_PRODUCT_LABELS = (
+    "nvidia.com/gpu.product",
+    "cloud.google.com/gke-gpu-partition-size",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+)
+# In GiB, for names that state no size. Where a product has several, the largest.
+_PRODUCTS = {
+    "t4": 16, "l4": 24, "a10": 24, "a10g": 24, "a30": 24, "v100": 32, "a40": 48, "a6000": 48, "l40": 48,
+    "l40s": 48, "a100": 80, "h100": 96, "h200": 141, "b200": 192, "b300": 288,
+}  # fmt: skip
 _USABLE_SHARE = 0.92  # vLLM's default
 # For activations and CUDA's own use. It counts toward the advice, and never toward a refusal.
 _WORKING_BYTES = 2 * GIB
 _MOST_ON_A_NODE = 8
 _COUNTS = (1, 2, 4, 8, 16, 32, 64, 128)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """How much memory one GPU of a stage has, as far as the manifest or this machine tells."""
+
+    bytes: int
+    known_from: str | None
+    """None for an assumption."""
+
+
+LARGEST = Gpu(max(_PRODUCTS.values()) * GIB, None)
+_COMMON = Gpu(80 * GIB, None)
+SMALLEST = Gpu(min(_PRODUCTS.values()) * GIB, None)
+
+
+def gpu_in_manifest(resources: Resources, stage: Stage, field: str) -> Gpu:
+    """`field` is where `stage` stands in the spec."""
+    if stated := stage.gpu_memory:
+        return Gpu(int(stated[:-2]) * (GIB if stated.endswith("Gi") else _MIB), f"{field}.gpuMemory")
+    for name, count in resources.limits.items():
+        if "/mig-" in name and str(count) != "0" and (size := _size_in(name)):
+            return Gpu(size, f"the resource {name}")
+    labels = stage.node_selector
+    sizes = {name: int(labels[name]) * _MIB for name in _MEMORY_LABELS if labels.get(name, "").isdecimal()}
+    sizes |= {name: _size_in(labels[name]) for name in _PRODUCT_LABELS if name in labels}
+    known = (Gpu(size, f"the node selector {name}") for name, size in sizes.items() if size)
+    return min(known, key=lambda gpu: gpu.bytes, default=LARGEST)
+
+
+def _size_in(name: str) -> int:
+    """The last size in a name such as A100-SXM4-40GB-MIG-1g.5gb is the slice's."""
+    if sizes := re.findall(r"(\d+)gb", name.lower()):
+        return int(sizes[-1]) * GIB
+    return max(_PRODUCTS.get(word, 0) for word in re.split(r"[\W_]", name.lower())) * GIB
+
+
+def gpu_on_this_machine() -> Gpu:
+    """The largest. A GPU that shares the machine's memory states none."""
+    command = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    lines = subprocess.run(command, capture_output=True, text=True).stdout.split()
+    sizes = [int(line) for line in lines if line.isdecimal()]
+    return Gpu(max(sizes) * _MIB, "nvidia-smi") if sizes else LARGEST
 
 
 @dataclass(frozen=True)
@@ -98,8 +156,8 @@ def check(load: Load, placement: Placement, gpu: Gpu, fields: Fields) -> None:
             f"{placement.tensor} GPUs. In {fields.gpu_count} give it one of {', '.join(counts)}.",
             "InvalidSpec",
         )
-    if not gpu.known_from and not _may_fit(load, placement, gpus.COMMON):
-        needed = _gpus(_needed(load, placement, gpus.COMMON), gpus.COMMON)
+    if not gpu.known_from and not _may_fit(load, placement, _COMMON):
+        needed = _gpus(_needed(load, placement, _COMMON), _COMMON)
         warn(f"{fields.model} needs {needed}, or fewer larger ones, and has {count}: {_takes(load)}.")
 
 
@@ -120,7 +178,7 @@ def _spread(count: int, heads: int) -> Placement:
 
 
 def _advice(load: Load, placement: Placement, gpu: Gpu, fields: Fields) -> str:
-    sizes = [gpu] if gpu.known_from else [gpu, gpus.COMMON]
+    sizes = [gpu] if gpu.known_from else [gpu, _COMMON]
     needed = [_needed(load, placement, each) for each in sizes]
     advice = f"It needs {', or '.join(map(_gpus, needed, sizes))}: set {fields.gpu_count}."
     if fields.nodes and (needed[0] or _COUNTS[-1]) > _MOST_ON_A_NODE:
@@ -141,7 +199,7 @@ def _takes(load: Load) -> str:
 
 def _unknown(count: int, fields: Fields) -> str:
     fix = f"; state it in {fields.gpu_memory}" if fields.gpu_memory else ""
-    assumed = f"the largest, {_gib(gpus.LARGEST.bytes)}, was assumed"
+    assumed = f"the largest, {_gib(LARGEST.bytes)}, was assumed"
     return f"{count} GPU{'s' * (count > 1)} of unknown size ({assumed}{fix})"
 
 
