@@ -63,7 +63,7 @@ def test_the_right_words_earn_nothing_in_a_reply_that_was_stopped(bench, is_grad
 
 def test_replies_that_were_cut_off_neither_vote_nor_pass(bench):
     endings = iter([("5", "stop"), ("4", "length"), ("4", "length")])
-    with ScriptedEndpoint(lambda _: chat(*next(endings))) as server:
+    with ScriptedEndpoint(lambda r: chat(*next(endings)) if "2 + 2" in r.text else chat("Hello.")) as server:
         generation = {"samples": 3, "temperature": 1}
         task = bench.evaluator("key2_qa", [{"question": "2 + 2?", "target": "4"}], generation=generation)
         run = bench.run(task, model=served(server))

@@ -57,7 +57,6 @@ class Description:
     address and a function that waits for the first node's arguments, and returns why it stopped."""
     can_stream: Callable[[Model], bool] = lambda model: False
     """Whether it can load this model straight from S3, with what is installed here."""
-    takes_tools_and_images: bool = True
 
     check_model: Callable[[Model], object] = lambda model: None
     """Raises InvalidInput for settings that it cannot take."""

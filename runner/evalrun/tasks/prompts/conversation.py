@@ -93,10 +93,7 @@ def _with_tools(
 
 
 def check_chat_features(model: PinnedModel) -> None:
-    engine = model.engine_description
-    if not engine.takes_tools_and_images:
-        raise InvalidInput(f"{engine.title} cannot be given tools or images.", "InvalidSpec")
-    if engine.is_remote and model.prompt_form == "plain":
+    if model.engine_description.is_remote and model.prompt_form == "plain":
         message = "An endpoint takes tools and images only with messages. Remove chatTemplate: false."
         raise InvalidInput(message, "InvalidSpec")
 
