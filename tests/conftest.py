@@ -23,7 +23,15 @@ SLOW = (
     ),
     *("answers/test_known", "answers/test_odd", "cache/test_index", "code/test_known", "code/test_stdin"),
     *("datasets/test_fuzz", "deploy/test_private", "deploy/test_release", "docs/", "engines/", "launch/"),
-    *("metrics/arena/", "metrics/test_known", "models/test_raw", "results/test_trackers", "storage/"),
+    *(
+        "metrics/arena/",
+        "metrics/test_known",
+        "models/test_raw",
+        "results/test_trackers",
+        "results/test_setups",
+        "results/test_failed",
+        "storage/",
+    ),
     *(
         "stages/test_cost",
         "stages/test_early",

@@ -13,7 +13,7 @@ import pytest
 
 from evalrun.answers.tool_calls import mismatch
 from tests.support import needs
-from tests.support.endpoint import ScriptedEndpoint, chat, error
+from tests.support.endpoint import ScriptedEndpoint, chat, error, of_rows
 from tests.support.runs import served
 
 
@@ -133,7 +133,7 @@ def test_where_no_call_is_right_a_reply_that_failed_earns_nothing(bench):
         (chat("[weather(city='Rome')]"), 0, ["unparsed", "call_in_text"]),
     ]
     given = [{"question": str(n), "tools": TOOLS, "calls": []} for n in range(len(replies))]
-    with ScriptedEndpoint(lambda request: replies[int(request.text)][0]) as server:
+    with ScriptedEndpoint(of_rows(lambda request: replies[int(request.text)][0])) as server:
         outcome = bench.run(bench.evaluator("tool_call", given), model=served(server))
     assert [(s["eval_score"], s["eval_flags"]) for s in outcome.samples] == [each[1:] for each in replies]
     assert "In 2 of 7 rows a reply holds a call that was not read" in str(outcome.result["warnings"])

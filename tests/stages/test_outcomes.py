@@ -9,7 +9,7 @@ from evalrun import evaluators
 from evalrun.answers import replies
 from evalrun.core.requests import Generated
 from evalrun.tasks.protocol import Grade, MetricInfo
-from tests.support.endpoint import ScriptedEndpoint, chat, completion
+from tests.support.endpoint import ScriptedEndpoint, chat, completion, of_rows
 from tests.support.runs import served
 from tests.support.toy_task import Reversal
 
@@ -50,7 +50,7 @@ def test_the_right_words_earn_nothing_in_a_reply_that_was_stopped(bench, is_grad
         label, finish = asked(request)
         return chat(KINDS[label][2], finish)
 
-    with ScriptedEndpoint(reply) as server:
+    with ScriptedEndpoint(of_rows(reply)) as server:
         given = every_kind(bench, ["stop", "length", "content_filter"], gradeTruncated=is_graded)
         run = bench.run(*given, model=served(server))
     for label in KINDS:
@@ -63,7 +63,7 @@ def test_the_right_words_earn_nothing_in_a_reply_that_was_stopped(bench, is_grad
 
 def test_replies_that_were_cut_off_neither_vote_nor_pass(bench):
     endings = iter([("5", "stop"), ("4", "length"), ("4", "length")])
-    with ScriptedEndpoint(lambda r: chat(*next(endings)) if "2 + 2" in r.text else chat("Hello.")) as server:
+    with ScriptedEndpoint(of_rows(lambda _: chat(*next(endings)))) as server:
         generation = {"samples": 3, "temperature": 1}
         task = bench.evaluator("key2_qa", [{"question": "2 + 2?", "target": "4"}], generation=generation)
         run = bench.run(task, model=served(server))

@@ -54,6 +54,11 @@ def echo(tokens, logprobs, prompt_tokens=None):
     return _answer(choice, prompt_tokens or len(tokens), 0)
 
 
+def of_rows(handler):
+    """For a handler that knows only the rows: the engine's test prompt gets a plain answer."""
+    return lambda request: chat("Hello.") if request.text == "Say hello." else handler(request)
+
+
 def error(status, message="scripted error", headers=None, **fields):
     return Reply({"error": {"message": message, **fields}}, status, headers or {})
 
