@@ -144,6 +144,7 @@ def test_what_stops_vllm_at_its_start_is_told_in_its_own_words(space, rows, thin
 
 
 def test_a_model_too_large_for_its_gpu_fails_in_prepare(space, rows, thinker):
+    space.cluster.advertise_gpus(0)
     run = space.run(
         model={"name": space.put_folder("thinker", thinker)},
         evaluators=[gsm8k(space, rows, thinkingTokens=30000)],

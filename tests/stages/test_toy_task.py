@@ -12,7 +12,7 @@ from evalrun.plan.execution import Execution
 from evalrun.stages import infer, prepare, score
 from tests.support import needs
 from tests.support.endpoint import ScriptedEndpoint, completion
-from tests.support.runs import served
+from tests.support.runs import run_stages_here, served
 from tests.support.toy_task import Reversal
 
 WORDS = [f"word{number:02}" for number in range(40)]
@@ -75,3 +75,11 @@ def test_gates_pair_its_rows_and_know_which_way_is_worse(bench, toy):
 
 def test_the_manual_shows_this_task():
     assert inspect.getsource(Reversal) in Path(needs.ROOT, "docs/extending.md").read_text()
+
+
+def test_it_gets_the_manifests_limit(bench, toy, monkeypatch):
+    run_stages_here(monkeypatch)
+    toy["dataset"]["limit"] = 10
+    with reversing(5) as server:
+        run = bench.run(toy, model=served(server))
+    assert (run.result["rows"], run.values["reversed"]) == (10, 0.5)

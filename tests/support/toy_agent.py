@@ -2,6 +2,7 @@
 
 import json
 
+from evalrun.answers import replies
 from evalrun.conversations.scripts import ScriptDriver, Workspace, ask
 from evalrun.core.hashing import digest
 from evalrun.core.requests import ConversationRequest, Episode, Failure
@@ -65,7 +66,7 @@ def driver(task, inputs):
             reply = yield from ask(generation_request(inputs.model, messages, task.evaluator.generation))
             if isinstance(reply, Failure):
                 return reply
-            hint = yield from lock.run(guess := reply.text.strip())
+            hint = yield from lock.run(guess := replies.read(reply).answer.strip())
             messages += [turn("assistant", guess), turn("user", hint.output)]
             if hint.output == "open":
                 break

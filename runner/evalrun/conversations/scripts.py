@@ -16,7 +16,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, assert_never
 
@@ -73,6 +73,7 @@ class Workspace:
 class _Running:
     script: Script
     environments: dict[Workspace, Environment] = field(default_factory=dict)
+    last_reply: Generated | None = None
 
 
 class ScriptDriver:
@@ -101,6 +102,8 @@ class ScriptDriver:
         self._waiting.append((key, request))
 
     def answer(self, turn: Turn, outcome: Outcome) -> None:
+        if isinstance(outcome, Generated):
+            self._running[turn.conversation].last_reply = outcome
         self._advance(turn.conversation, outcome)
 
     def news(self, seconds: float) -> list[Turn | Ending]:
@@ -129,7 +132,7 @@ class ScriptDriver:
         try:
             need = running.script.send(result)
         except StopIteration as end:
-            self._end(key, end.value)
+            self._end(key, _ending_as(end.value, running.last_reply))
         except InvalidRow as cause:
             self._end(key, Failure(cause.code, cause.message))
         else:
@@ -157,3 +160,10 @@ class ScriptDriver:
     def _leave(self, key: str) -> None:
         for environment in self._running.pop(key).environments.values():
             environment.close()
+
+
+def _ending_as(outcome: Episode | Failure, last: Generated | None) -> Episode | Failure:
+    """An answer from a reply that was cut off or filtered is so too, whatever the script says."""
+    if last and isinstance(outcome, Episode) and (outcome.ending, outcome.finish) == ("answered", "stop"):
+        return replace(outcome, finish=last.finish)
+    return outcome

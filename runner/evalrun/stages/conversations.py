@@ -14,6 +14,7 @@ from evalrun.cache.writer import ChunkWriter
 from evalrun.conversations.driver import Driver, DriverInputs
 from evalrun.conversations.loop import Loop
 from evalrun.conversations.store import CachedTurns, TurnStore, folder_name
+from evalrun.core.errors import RunFailed
 from evalrun.core.requests import ConversationRequest, Failure, Outcome, Request
 from evalrun.engines.base import stream
 from evalrun.plan.execution import Execution, Role
@@ -37,7 +38,11 @@ def loop(execution: Execution, plan: Plan, role: Role, only_replays: bool = Fals
         judge = spec.judge if role == "judge" else None
         inputs = DriverInputs(name, model, execution.model(role), judge, local_copy)
         drivers = (kind_of(each).driver(task_of(execution, plan, each), inputs) for each in spec.evaluators)
-        return next(filter(None, drivers))
+        if driver := next(filter(None, drivers), None):
+            return driver
+        raise RunFailed(
+            f"No evaluator has the driver {name}. Add its kind to evaluators.TASKS.", "UnknownDriver"
+        )
 
     def store_of(topic: str) -> TurnStore:
         store = CachedTurns(execution.storage, spec.output.uri, folder_name(model.key, topic), plan.id)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol
 
@@ -335,5 +336,7 @@ class Task(Scorer, Protocol):
     @classmethod
     def plan(cls, evaluator: Evaluator, inputs: PlanInputs) -> Planning:
         task = cls(PlannedTask(evaluator, files=inputs.files))
-        yield from with_requests(task.rows(inputs), task.requests)
+        if evaluator.dataset.sample:
+            raise InvalidInput("This task cannot draw dataset.sample. Use dataset.limit.", "InvalidSpec")
+        yield from with_requests(islice(task.rows(inputs), evaluator.dataset.limit), task.requests)
         return Outline(task.metrics, judged_metrics=[each.name for each in task.metrics if each.uses_judge])
