@@ -110,3 +110,10 @@ def test_the_manual_shows_this_agent():
     manual = Path(needs.ROOT, "docs/extending.md").read_text()
     for part in (toy_agent.plan, toy_agent.driver, toy_agent.DoorScorer):
         assert inspect.getsource(part) in manual
+
+
+@pytest.mark.parametrize(("finish", "count"), [("length", "truncated"), ("content_filter", "filtered")])
+def test_a_guess_that_was_stopped_opens_no_door(bench, doors, finish, count):
+    with ScriptedEndpoint(lambda _: completion("4", finish)) as server:
+        run = bench.run(doors, model=served(server))
+    assert (run.values, run.result[count]) == ({"opened": 0}, len(CODES))
