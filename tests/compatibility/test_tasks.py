@@ -7,6 +7,7 @@ import evalrun
 from evalrun.launch import manifest, suites
 from evalrun.plan.execution import Execution
 from evalrun.stages import infer, score
+from tests.support.endpoint import ScriptedEndpoint, chat
 from tests.support.runs import command
 
 
@@ -36,3 +37,13 @@ def test_its_plan_is_scored_with_the_task_files_that_it_holds(tmp_path, monkeypa
     infer.run(execution, lambda _: None)  # it replays the dialogues from their stored turns
     [metric] = score.run(execution, lambda _: None).evaluators["own"].metrics.values()
     assert metric.value == 1
+
+
+def test_its_plan_of_an_inspect_task_runs_without_the_bucket(tmp_path, monkeypatch):
+    """As when the runner is upgraded after prepare."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("inspect-0.2.0"), tmp_path / "release"))
+    with ScriptedEndpoint(lambda _: chat("3")) as server:
+        (path := Path("run.yaml")).write_text(path.read_text().replace("http://127.0.0.1:9/v1", server.url))
+        execution = Execution(manifest.load(path), "0123456789abcdef")
+        infer.run(execution, lambda _: None)
+    assert score.run(execution, lambda _: None).evaluators["sums"].metrics["accuracy"].value == 0.25

@@ -20,6 +20,7 @@ from tests.support import models, training
 
 NO_INPUTS = ("output", "gates", "webhooks")
 """They say what is done with a result."""
+USUAL_KIND = "key2_qa"
 _WHOLE = ("pod", "stages", "resources", "queue", "apiKeySecretRef", "tokenSecretRef", "secretRef", "entrants")
 _KIND_OF_SECTION = {
     "judge.": "judged",
@@ -264,7 +265,7 @@ def edit_of(path):
 def home_of(path):
     """The kind on which the field is sure to be tried."""
     by_section = (kind for start, kind in _KIND_OF_SECTION.items() if path.startswith(start))
-    return edit_of(path).kind or next(by_section, "key2_qa")
+    return edit_of(path).kind or next(by_section, USUAL_KIND)
 
 
 def edited(spec, path, world):

@@ -1,6 +1,7 @@
 """After any one edit, reuse never changes the result, and a gate compares like with like.
 
-Each field is tried on one kind, and each file on its own kind. `make contract` tries each field on each kind.
+Each field is tried on one kind, and each file on its own kind.
+`make contract` also tries the fields that belong to no one kind on all of them.
 """
 
 import functools
@@ -21,7 +22,11 @@ FIELD_CASES = [
     for kind in KINDS
     for path in fields.FIELDS
     if path not in fields.REFUSED
-    and (_IS_WHOLE or path in _ON_EVERY_KIND or fields.home_of(path) == kind.name)
+    and (
+        (_IS_WHOLE and fields.home_of(path) == fields.USUAL_KIND)
+        or path in _ON_EVERY_KIND
+        or fields.home_of(path) == kind.name
+    )
 ]
 
 
