@@ -35,7 +35,7 @@ def test_a_window_that_the_cache_cannot_hold_is_reported_in_vllms_words(long_mod
 
 @pytest.mark.vllm
 def test_the_same_model_starts_with_the_window_that_its_requests_need(long_model, shared_vllm):
-    engine = shared_vllm.start(replace(models.config(long_model, 2**19), longest=64))
+    engine = shared_vllm.start(replace(models.config(long_model, 2**19), longest=64, longest_scored=0))
     sizes = engine.batch_sizes()
     (reply,) = models.ask_once(engine, [GenerationRequest("Rain", 60)])
     assert reply.output_tokens == 60
