@@ -53,7 +53,7 @@ test-models: setup
 test-others: setup
 	$(BIN)/python -m pytest -m slow $(addprefix --ignore ,$(MODEL_TESTS))
 
-# Every field of the spec on every kind of task. test-slow tries each field on one.
+# The spec's common fields on every kind of task. test-slow tries each field on one.
 contract: setup
 	EVALRUN_WHOLE_CONTRACT=1 $(BIN)/python -m pytest tests/contract
 

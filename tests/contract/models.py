@@ -35,6 +35,10 @@ class Said:
         return chat(self.text, finish or "tool_calls", tool_calls=calls)
 
 
+def _messages(request):
+    return request.body.get("messages") or [{"role": "user", "content": request.text}]
+
+
 def erratic(kind):
     """Right on about half of the rows, and on another half if anything about the request differs."""
 
@@ -53,7 +57,7 @@ def erratic(kind):
             return Said(f"@total[{3 + chance[0] % 2}]").reply(request)
         if (row := row_of(request.text)) is None:
             return Said("Hello.").reply(request)
-        return kind.says(row, chance[0] % 2 == 0, request.body.get("messages", [])).reply(request)
+        return kind.says(row, chance[0] % 2 == 0, _messages(request)).reply(request)
 
     return answer
 
@@ -97,7 +101,7 @@ def perfect(kind, broken=None):
             return Said('{"judgement_result": true}').reply(request)
         if row is None:
             return Said("Hello.").reply(request)
-        said = kind.says(row, True, request.body.get("messages", []))
+        said = kind.says(row, True, _messages(request))
         return (broken or {}).get(row, Said.reply)(said, request)
 
     return answer

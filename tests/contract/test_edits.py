@@ -37,9 +37,9 @@ def first_result(world):
 
 def check(world, before, spec, is_scoring=False, is_of_the_model=False):
     fresh = world.run(spec, is_fresh=True)
-    gate = world.gate(fresh, maxDrop=0, baseline={"uri": before.summary.uri})
     is_gated = world.kind.name != "arena"  # its gates compare two of its own models
-    again = world.run(spec | {"gates": [gate] * is_gated})
+    gates = [world.gate(fresh, maxDrop=0, baseline={"uri": before.summary.uri})] if is_gated else []
+    again = world.run(spec | {"gates": gates})
     assert again.figures == fresh.figures
     if not is_gated:
         return

@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +26,7 @@ from evalrun_api.provenance import Setup
 
 PLAN_FILE = "plan.json"
 REQUESTS_FILE = "requests.jsonl.gz"
+_ROW_DEFAULTS = list(asdict(Row("", {})).items())
 NEEDED_TURNS = "turns"
 """A folder with an empty file for each folder of turns that the plan replays."""
 
@@ -131,7 +133,9 @@ def read_rows(execution: Execution, plan: Plan, label: str) -> Iterator[Row]:
 
 
 def row_line(row: Row) -> str:
-    return json.dumps({name: getattr(row, name) for name in row.__slots__}) + "\n"
+    """Defaults are left out: most fields have theirs, and each stage reads every line."""
+    fields = {name: value for name, default in _ROW_DEFAULTS if (value := getattr(row, name)) != default}
+    return json.dumps({"place": row.place, "columns": row.columns} | fields) + "\n"
 
 
 def conversation_store(execution: Execution, plan: Plan, role: Role) -> ResponseCache:
